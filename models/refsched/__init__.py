@@ -1,0 +1,1 @@
+"""A Python model of the Kubernetes scheduler, with its threads and locks."""

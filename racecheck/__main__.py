@@ -1,0 +1,5 @@
+import sys
+
+from racecheck.cli.main import main
+
+sys.exit(main())

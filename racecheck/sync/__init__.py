@@ -1,0 +1,1 @@
+"""What each synchronisation primitive orders."""
