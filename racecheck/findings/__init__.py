@@ -1,0 +1,1 @@
+"""What racecheck reports, and the rules that class a race."""

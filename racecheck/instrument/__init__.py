@@ -1,0 +1,1 @@
+"""Rewrites source so that every shared access calls a hook."""

@@ -1,0 +1,1 @@
+"""Clocks and shadow cells: the C extension `_core`, typed in `_core.pyi`."""

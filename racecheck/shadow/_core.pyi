@@ -1,0 +1,125 @@
+"""The C extension. Nothing here is public."""
+
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, final
+
+# Instrumented code holds `gate` and its sites as constants.
+
+@final
+class Gate:
+    on: bool
+    """Whether hooks run: an observer is set, or a race is possible just now."""
+
+gate: Gate
+
+@final
+class Site:
+    """A place in the source that touches shared memory."""
+
+    hook: int
+    tags: int
+    name: str
+    """The attribute, variable or method, mangled; empty for an item."""
+    text: str
+    """The source of the object or container, such as `self.cache`."""
+    file: str
+    line: int
+    def __new__(cls, hook: int, tags: int, name: str, text: str, file: str, line: int) -> Site: ...
+    def __matmul__(self, operand: Any) -> Any: ...
+
+def mark_code(code: CodeType, mark: int) -> None: ...
+def code_mark(code: CodeType) -> int: ...
+def describe_operation(function: object, effect: int, subject: int, key: int, reads: int) -> None:
+    """Calls of `function` have `effect` on argument `subject`, and read those in the bit set `reads`.
+
+    `self` is argument 0, and -1 means no such argument.
+    """
+
+def describe_types(
+    containers: tuple[type, ...], views: tuple[type, ...], adapters: tuple[type, ...], queues: tuple[type, ...]
+) -> None: ...
+
+# Observing: how a scheduler or a recorder sees accesses.
+
+def observe(observer: Callable[[Site | None, Any, Any, int], object] | None, writes_only: bool = False, /) -> None:
+    """Call `observer(site, target, key, effect)` just before each access, on the thread that makes it.
+
+    `effect` is an `Effect`, and `key` is None where that has none. The observer may block or switch
+    greenlets; the access follows at once when it returns, and what it raises is raised there. Its
+    caller's frame is the instrumented code. An attribute is announced on the object that the source
+    names, even where its class holds the value; methods, properties, immutable objects and
+    `threading.local` objects are not announced. `site` is None for `announce`.
+    """
+
+def announce(target: object, key: object, effect: int, /) -> None:
+    """Tell the observer, and not the detector, of an access that is atomic."""
+
+# Replacing built-in functions, however they were imported or bound.
+
+def intercept(builtin: object, handler: Callable[..., Any], /) -> Callable[..., Any]:
+    """Send every call of a C function or method to `handler`; a method's `self` comes first.
+
+    Returns the previous handler, at first the real function. Pass that back to restore it.
+    """
+
+def around(
+    function: Callable[..., Any], before: Callable[..., object] | None, after: Callable[..., object] | None, always: bool = False, /
+) -> Callable[..., Any]:
+    """`function` with no frame added, between `before(*args)` and `after(result, *args)`.
+
+    `result` is the exception if one was raised. Both are skipped while `gate` is off, unless `always`.
+    """
+
+def lock_handler(real: Callable[..., Any], action: str, /) -> Callable[..., Any]: ...
+
+# Detecting. All of these do nothing until `detect(True)`.
+
+def detect(enabled: bool, /) -> None:
+    """Start or stop the detector. Either way every access so far is forgotten."""
+
+def detecting() -> bool: ...
+
+@final
+class Thread:
+    """A thread's clock. `Thread(info)` is a child of the current thread; reports name it by `info`."""
+
+    def __new__(cls, info: object, counted: bool = True) -> Thread: ...
+    def enter(self) -> None:
+        """Make this the current thread of the calling OS thread."""
+    def end(self) -> None: ...
+
+def current_thread() -> Thread: ...
+def join(thread: Thread, /) -> None:
+    """Order all that an ended thread did before what the current thread does next."""
+
+def release(channel: object, key: int = 0, /) -> None:
+    """Order what this thread has done before whatever follows `acquire(channel, key)`."""
+
+def acquire(channel: object, key: int = 0, /) -> None: ...
+def send(queue: object, item: object, /) -> None:
+    """As `release`, for one `receive` of this item."""
+
+def receive(queue: object, item: object, /) -> bool: ...
+def hold(lock: object, blocking: bool, shared: bool = False, /) -> None:
+    """The current thread now holds `lock`. This is for reports and lock order; it orders nothing."""
+
+def unhold(lock: object, /) -> None: ...
+def watch(obj: object, label: str, deep: bool, /) -> bool:
+    """Returns whether that changed anything."""
+
+def watch_class(cls: type, label: str | None, deep: bool, /) -> None: ...
+def on_watched_value(adopt: Callable[[object, str, bool], object], /) -> None: ...
+def begin_import() -> int: ...
+def end_import(began: int, /) -> None: ...
+def settle() -> None:
+    """Join every ended thread, and let races that were reported be reported again."""
+
+def after_fork() -> None: ...
+def drain() -> list[tuple[Any, ...]]:
+    """The races and lock nestings seen since the last call."""
+
+def context(number: int, /) -> tuple[Site | None, list[tuple[CodeType, int]], list[tuple[CodeType, int]]]:
+    """An access's site, stack, and where its locks were taken, as code objects and offsets."""
+
+def statistics() -> dict[str, int]: ...
