@@ -1,0 +1,28 @@
+"""The loop that expands multiPoint deletes from the ordered set that it ranges over. Go fixes the length of
+the range at the start and reads the live array, so one plugin is skipped and the last is seen again. Both
+copies then normalise one list of scores at once, and no pod is scheduled: the plugin "returns an invalid
+score".
+
+Fix: range over a copy.
+"""
+
+from refsched.incidents._frames import CRASHES
+from refsched.incidents._record import Incident, Signature
+
+NORMALIZE = ("*.*.NormalizeScore", "scheduler/helper.DefaultNormalizeScore")
+RUN_SCORE = ("scheduler/framework.*.RunScorePlugins",)
+
+INCIDENT = Incident(
+    name="multipoint-duplicate",
+    title="Expanding multiPoint loads a plugin twice",
+    references=("kubernetes/kubernetes#122066", "kubernetes/kubernetes#122068"),
+    description=__doc__,
+    signatures=(
+        Signature(
+            kinds=CRASHES,
+            at=("scheduler/framework.orderedSet.*", "scheduler/framework.*.expandMultiPointPlugins"),
+        ),
+        Signature(kinds=("data-race",), at=NORMALIZE, against=NORMALIZE),
+        Signature(kinds=("data-race",), at=RUN_SCORE, against=(*RUN_SCORE, *NORMALIZE), same_fault=False),
+    ),
+)

@@ -1,0 +1,69 @@
+"""What a Go crash report holds: stacks of frames."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import chain
+
+from refsched.incidents import Kind
+from refsched.triage.symbols import Symbol, parse_symbol
+
+# Frames that stand between a deferred handler and the code that panicked.
+PANIC_FUNCTIONS = frozenset({"panic", "runtime.gopanic", "runtime.panic"})
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One call. `function` is spelled as Go printed it, without arguments; `file` is a base name."""
+
+    function: str
+    file: str | None = None
+    line: int | None = None
+
+    @property
+    def symbol(self) -> Symbol:
+        return parse_symbol(self.function)
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    """One goroutine, or one side of a race. Frames run from the innermost outward."""
+
+    role: str
+    goroutine: int | None
+    frames: tuple[Frame, ...]
+    created_by: tuple[Frame, ...] = ()
+
+    @property
+    def top(self) -> Frame | None:
+        """The first frame outside the runtime and the standard library."""
+        return next((frame for frame in self.frames if not frame.symbol.is_standard), None)
+
+    @property
+    def program_frames(self) -> tuple[Frame, ...]:
+        """The program's own frames, from the fault outward: handlers of a panic are left out."""
+        panics = (index for index, frame in enumerate(self.frames) if frame.function in PANIC_FUNCTIONS)
+        below = self.frames[max(panics, default=0) :]
+        return tuple(frame for frame in below if not frame.symbol.is_standard)
+
+    @property
+    def site(self) -> Frame | None:
+        """Where the fault is: the innermost program frame that is not in a utility library."""
+        frames = self.program_frames
+        return next(chain((frame for frame in frames if not frame.symbol.is_utility), frames), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """One crash, race or dump. `line` is where it starts in the input."""
+
+    kind: Kind
+    message: str
+    stacks: tuple[Stack, ...]
+    line: int
+    stacks_left_out: int = 0
+
+    @property
+    def suspects(self) -> tuple[Stack, ...]:
+        """The stacks that take part. After a crash, Go prints the guilty goroutine first."""
+        return self.stacks if self.kind in ("data-race", "deadlock") else self.stacks[:1]

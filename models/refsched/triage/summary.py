@@ -1,0 +1,109 @@
+"""Everything that triage concludes from one input, kept within bounds however long that is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from refsched.triage.matching import Match, best_matches
+from refsched.triage.overlap import Overlap, neighbours, overlap
+from refsched.triage.places import is_from_scheduler, locate
+from refsched.triage.report import Report, Stack
+from refsched.triage.skeleton import write_skeleton
+
+# Past the first limit only reports with new fault sites are listed, so that a crash loop hides nothing.
+MAX_REPEATED, MAX_REPORTS, MAX_FRAMES = 200, 1000, 60_000
+
+
+@dataclass
+class Summary:
+    reports: list[Report] = field(default_factory=list)
+    reports_left_out: int = 0
+    matches: list[Match] = field(default_factory=list)
+
+    @property
+    def unexplained(self) -> Report | None:
+        """The first scheduler report that no known fault accounts for."""
+        for report in filter(is_from_scheduler, self.reports):
+            explained = any(match.same_fault for match in best_matches([report]))
+            if not explained and any(stack.site for stack in report.suspects):
+                return report
+        return None
+
+    def to_json(self) -> dict[str, Any]:
+        unexplained = self.unexplained
+        return {
+            "reports": [_report_json(report) for report in self.reports],
+            "reports_left_out": self.reports_left_out,
+            "incidents": [_match_json(match) for match in self.matches],
+            "skeleton": write_skeleton(unexplained) if unexplained else None,
+        }
+
+
+def summarise(reports: Iterable[Report]) -> Summary:
+    summary = Summary()
+    summary.matches = best_matches(_keeping(reports, summary))
+    summary.reports.sort(key=lambda report: report.line)
+    return summary
+
+
+def overlap_in(report: Report) -> Overlap | None:
+    """The verdict on the two sides of a race, or on a crash and the first goroutine that was also running."""
+    stacks = report.stacks
+    if report.kind == "concurrent-map":
+        stacks = (*stacks[:1], *(stack for stack in stacks[1:] if stack.role == "running"))
+    elif report.kind == "deadlock":
+        stacks = tuple(stack for stack in stacks if locate(stack).thread)
+        stacks = stacks if len(stacks) == 2 else ()
+    elif report.kind != "data-race":
+        return None
+    return overlap(locate(stacks[0]), locate(stacks[1])) if len(stacks) >= 2 else None
+
+
+def _keeping(reports: Iterable[Report], summary: Summary) -> Iterator[Report]:
+    """Stores the reports that fit, and passes on for matching all that are not mere repeats."""
+    seen: set[int] = set()
+    frames = 0
+    for report in reports:
+        sites = hash((report.kind, *(stack.site for stack in report.suspects)))
+        is_wanted = sites not in seen or len(summary.reports) < MAX_REPEATED
+        if is_wanted and len(summary.reports) < MAX_REPORTS and frames < MAX_FRAMES:
+            summary.reports.append(report)
+            seen.add(sites)
+            frames += sum(1 + len(stack.frames) + len(stack.created_by) for stack in report.stacks)
+        else:
+            summary.reports_left_out += 1
+        if is_wanted:
+            yield report
+
+
+def _report_json(report: Report) -> dict[str, Any]:
+    ours = is_from_scheduler(report)
+    verdict = overlap_in(report) if ours else None
+    return {
+        "kind": report.kind,
+        "message": report.message,
+        "line": report.line,
+        "scheduler": ours,
+        "stacks": [_stack_json(stack, ours) for stack in report.stacks],
+        "stacks_left_out": report.stacks_left_out,
+        "overlap": asdict(verdict) if verdict else None,
+    }
+
+
+def _stack_json(stack: Stack, ours: bool) -> dict[str, Any]:
+    top, site, place = stack.top, stack.site, locate(stack) if ours else None
+    return {
+        "role": stack.role,
+        "goroutine": stack.goroutine,
+        "top": asdict(top) if top else None,
+        "site": asdict(site) if site else None,
+        "place": asdict(place) | {"runs_beside": neighbours(place)} if place else None,
+        "frames": [asdict(frame) for frame in stack.frames],
+    }
+
+
+def _match_json(match: Match) -> dict[str, Any]:
+    frames = [asdict(frame) for frame in dict.fromkeys(match.frames)]
+    return match.incident.to_json() | {"same_fault": match.same_fault, "frames": frames}
