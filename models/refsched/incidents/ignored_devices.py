@@ -23,5 +23,7 @@ INCIDENT = Incident(
             at=READERS,
             message="nil pointer|invalid memory|out of range|fault|SIGSEGV|signal",
         ),
+        Signature(kinds=("panic",), at=READERS, same_fault=False),
+        Signature(kinds=("data-race",), at=WRITERS, against=WRITERS, same_fault=False),
     ),
 )

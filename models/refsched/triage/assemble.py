@@ -16,7 +16,8 @@ MAX_STACKS = 5_000
 FAR, NEAR = 1000, 12
 
 HANG = re.compile(
-    r"SIGQUIT|panic: test timed out|panic: deadlock: .*bubble|fatal error: (?:all|no) goroutines"
+    r"SIGQUIT|goroutine profile|panic: test timed out|panic: deadlock: .*bubble"
+    r"|fatal error: (?:all|no) goroutines"
 )
 LOGGED_PANIC = ("Observed a panic", "panic serving")
 MAP_ACCESS = re.compile(r"runtime\.map|internal/runtime/maps\.")
@@ -28,7 +29,7 @@ def kind_of(headline: str) -> Kind:
         return "data-race"
     if HANG.match(headline):
         return "deadlock"
-    if headline.startswith("fatal error: concurrent map"):
+    if headline.startswith("fatal") and "concurrent map" in headline:
         return "concurrent-map"
     return "fatal" if headline.startswith(("fatal", "SIG")) else "panic"
 
@@ -54,6 +55,7 @@ class OpenReport:
     goroutines: set[int | None] = field(default_factory=set)
     frame_count: int = 0
     stacks_left_out: int = 0
+    has_arguments: bool = False
 
     @property
     def is_headless(self) -> bool:
@@ -71,6 +73,8 @@ class OpenReport:
         kind = self.kind or self.guess_kind()
         if kind is None:
             return None
+        if kind == "data-race" and not self.stacks[0].has_header:
+            self.stacks[0].role = "unknown"
         stacks = tuple(stack.close() for stack in self.stacks)
         if kind != "data-race":
             stacks = tuple(stack for stack in stacks if stack.top)
@@ -92,7 +96,12 @@ class OpenReport:
         if "runtime/debug.Stack" in functions[:1]:
             return None
         located = sum(frame.file is not None for frame in first.frames)
-        return "panic" if first.has_header or located >= 2 else None
+        if first.has_header:
+            return "panic"
+        if located < 2:
+            return None
+        # The race detector alone prints no arguments.
+        return "panic" if self.has_arguments else "data-race"
 
 
 class Assembler:
@@ -127,8 +136,10 @@ class Assembler:
                 self._on_access(token)
             case "creator":
                 self._on_creator(token)
-            case "rule" if self.report and self.report.kind == "data-race":
-                self.close_report()
+            case "rule":
+                self._drop_headless_stack()
+                if self.report and self.report.kind == "data-race":
+                    self.close_report()
 
     def close_report(self) -> None:
         self._end_stack()
@@ -139,6 +150,7 @@ class Assembler:
     def _on_headline(self, token: Token) -> None:
         earlier = self.headline
         if kind_of(token.text) == "data-race":
+            self._drop_headless_stack()
             self.close_report()
         elif earlier and earlier.certain and token.line - earlier.line <= NEAR:
             if not token.certain:
@@ -149,20 +161,23 @@ class Assembler:
         self.headline = token
 
     def _on_goroutine(self, token: Token) -> None:
-        role = "running" if token.text.startswith(("running", "runnable")) else "blocked"
+        state = token.text
+        role = "running" if state.startswith(("running", "runnable")) else "blocked"
         if self.headline and kind_of(self.headline.text) == "data-race":
             self.headline = None
         if self._continues_dump(token):
             self.headline = None
         else:
             self._open_report(token, None)
-        self._open_stack(OpenStack(role, token.number), token)
+        self._open_stack(OpenStack(state if state == "unknown" else role, token.number), token)
+        # A goroutine profile groups equal stacks, and has no states, numbers or arguments.
+        self.takes_bare_names = state == "unknown"
 
     def _continues_dump(self, token: Token) -> bool:
         report = self.report
         if report is None or report.kind == "data-race" or report.message.startswith(LOGGED_PANIC):
             return False
-        if token.number in report.goroutines:
+        if token.number is not None and token.number in report.goroutines:
             return False
         if self.headline is None:
             return True
@@ -202,7 +217,7 @@ class Assembler:
     def _on_function(self, token: Token) -> None:
         if token.certain:
             self._keep_call_without_location()
-        elif self.call and (self.call.certain or (token.type == "name" and self.call.type == "call")):
+        elif self.call and _likeness(self.call) > _likeness(token) and token.line - self.call.line <= NEAR:
             return
         self.call = token
 
@@ -215,10 +230,14 @@ class Assembler:
         if is_bare and not self.takes_bare_names and (self.frames or self.report or not self.headline):
             return
         if self.frames is None or self._starts_headless_stack(call):
+            # Prose can name a function and a file too.
+            if not (call.certain or token.certain or "/" in call.text):
+                return
             self._open_report(call, None)
-            role = "unknown" if self.report and self.report.kind == "data-race" else "running"
-            self._open_stack(OpenStack(role, None, has_header=False), call)
+            self._open_stack(OpenStack("running", None, has_header=False), call)
         self.takes_bare_names = is_bare
+        if self.report and call.has_arguments:
+            self.report.has_arguments = True
         self._add(Frame(call.text, token.text, token.number), token.line)
 
     def _starts_headless_stack(self, call: Token) -> bool:
@@ -247,8 +266,8 @@ class Assembler:
 
     def _drop_headless_stack(self) -> None:
         """Frames just before part of a race are a side whose role was cut off, not a panic."""
-        if self.report and self.report.is_headless:
-            self.report = None
+        if self.report and self.report.is_headless and not _shows_crash(self.report.stacks[0]):
+            self.report = self.frames = None
 
     def _open_report(self, token: Token, kind: Kind | None) -> None:
         self.close_report()
@@ -275,6 +294,11 @@ class Assembler:
         self._keep_call_without_location()
         self.frames = None
         self.takes_bare_names = False
+
+
+def _likeness(function: Token) -> tuple[bool, ...]:
+    """Ranks the candidates for a frame when log lines come between it and its location."""
+    return function.certain, function.ends_line, function.type == "call"
 
 
 def _shows_crash(stack: OpenStack) -> bool:

@@ -55,9 +55,9 @@ def overlap(first: Place, second: Place) -> Overlap:
 
 def neighbours(place: Place) -> str | None:
     """What may run beside the place, for a report that shows only one side."""
-    if place.thread in (None, Thread.TEST):
+    if place.thread is None or place.thread is Thread.TEST:
         return None
-    return NEIGHBOURS.get(place.thread, "every other thread") if place.thread else None
+    return NEIGHBOURS.get(place.thread, "every other thread")
 
 
 def _on_one_kind_of_thread(thread: Thread, one: str | None, other: str | None) -> Overlap:

@@ -37,7 +37,8 @@ class Place:
 
 # Projects, and layouts that their forks keep. A mere "scheduler" in a path proves nothing.
 SCHEDULER_PACKAGE = re.compile(
-    r"kubernetes/(?:plugin/)?pkg/scheduler|kube-scheduler|scheduler-plugins|/coscheduling(?:/|$)"
+    r"kubernetes/(?:pkg|plugin/pkg|test/integration)/scheduler"
+    r"|kube-scheduler|scheduler-plugins|/coscheduling(?:/|$)"
     r"|(?:volcano|kube-batch)/pkg/\w*scheduler"
     r"|pkg/scheduler/(?:(?:framework|plugins|actions)(?:/|$)|(?:internal|backend)/(?:queue|cache|heap)$)"
 )
@@ -68,10 +69,14 @@ def _framework(*methods: str) -> tuple[str, ...]:
 # The first phase that fits a frame is that frame's; the innermost frame with a phase decides.
 PHASES: dict[str, tuple[str, ...]] = {
     "Unreserve": _framework("[rR]unReservePlugin*Unreserve", "[rR]unUnreservePlugin*"),
-    "NormalizeScore": _framework("runScoreExtension"),
+    "NormalizeScore": _framework("runScoreExtension", "[rR]unNormalizeScorePlugin*"),
     "AddPod": _framework("[rR]unPreFilterExtensionAddPod"),
     "RemovePod": _framework("[rR]unPreFilterExtensionRemovePod"),
-    **{point: _framework(f"[rR]un{point}Plugin*") for point in EXTENSION_POINTS},
+    **{
+        point: _framework(f"[rR]un{point}Plugin*")
+        for point in EXTENSION_POINTS
+        if point not in ("Unreserve", "NormalizeScore")
+    },
     "Permit wait": _framework("WaitOnPermit"),
     "preemption dry run": ("scheduler.*[dD]ryRunPreemption", "scheduler.*[sS]electVictimsOnNode"),
     "snapshot refresh": ("scheduler/cache.*.Update*Snapshot", "scheduler/cache.SchedulerCache.Snapshot"),

@@ -16,8 +16,8 @@ from refsched.triage.source import Source
 from refsched.triage.tokens import Token, dangles, scan
 from refsched.triage.unwrap import MAX_WRITERS, Unwrapper
 
-# A block with none of these words, between two others like it, holds no part of a report.
-TELLTALES = ("oroutine", "0x", "panic", "fatal", "RACE", "SIG", "(...)", "()")
+# A block with none of these words, between two others like it, is skipped unread.
+TELLTALES = ("oroutine", "+0x", "(0x", "(...)", "panic", "fatal error", "DATA RACE")
 MAX_TOKENS_REVERSED = 20_000
 MAX_DANGLING = 4_000
 
@@ -72,12 +72,10 @@ def _tokens(lines: Iterable[tuple[int, str, str]]) -> Iterator[Written]:
     for number, writer, line in chain(lines, [(0, "", "")]):
         text = line.rstrip()
         if held and text and writer == held_writer:
-            glue, held = ("", held[:-1]) if held.endswith("\\") else (" ", held)
-            number, text = held_number, held + glue + text.lstrip("> \t")
+            number, text = held_number, held + " " + text.lstrip("> \t")
         elif held:
             yield from ((held_writer, token) for token in scan(held, held_number))
-        # YAML ends a folded line with a backslash.
-        if len(text) < MAX_DANGLING and (text.endswith("\\") or dangles(text)):
+        if len(text) < MAX_DANGLING and dangles(text):
             held, held_number, held_writer = text, number, writer
         else:
             held = ""
@@ -88,7 +86,7 @@ def _tokens(lines: Iterable[tuple[int, str, str]]) -> Iterator[Written]:
 def _oldest_first(tokens: Iterator[Written]) -> Iterator[Written]:
     """Turns round a paste from a log viewer that shows the newest line first."""
     head = list(islice(tokens, MAX_TOKENS_REVERSED))
-    types = [token.type for _, token in head if token.type != "name"]
+    types = [token.type for _, token in sorted(head, key=lambda each: each[0]) if token.type != "name"]
     pairs = list(pairwise(types))
     forward = sum(pairs.count((header, "call")) for header in ("goroutine", "access"))
     backward = sum(pairs.count(("call", header)) for header in ("goroutine", "access"))

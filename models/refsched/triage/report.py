@@ -55,7 +55,7 @@ class Stack:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """One crash, race or dump. `line` is where it starts in the input."""
+    """One crash, race or dump. `line` is where it starts in the input (from the end, if that is reversed)."""
 
     kind: Kind
     message: str

@@ -10,7 +10,7 @@ from typing import IO
 
 from racecheck import UsageError
 
-CHUNK = 1 << 18
+CHUNK = 1 << 16
 BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from refsched.triage.matching import Match, best_matches
-from refsched.triage.overlap import Overlap, neighbours, overlap
+from refsched.triage.overlap import neighbours, overlap
 from refsched.triage.places import is_from_scheduler, locate
 from refsched.triage.report import Report, Stack
 from refsched.triage.skeleton import write_skeleton
@@ -48,17 +48,20 @@ def summarise(reports: Iterable[Report]) -> Summary:
     return summary
 
 
-def overlap_in(report: Report) -> Overlap | None:
-    """The verdict on the two sides of a race, or on a crash and the first goroutine that was also running."""
-    stacks = report.stacks
+def rivals(report: Report) -> tuple[Stack, Stack] | None:
+    """The two stacks to compare: a race's sides, a crash and its likeliest cause, or a hung pair."""
+    stacks = list(report.stacks)
     if report.kind == "concurrent-map":
-        stacks = (*stacks[:1], *(stack for stack in stacks[1:] if stack.role == "running"))
+        # Go does not say who else used the map. The best guess is a running goroutine in the same code.
+        code = {frame.function for stack in stacks[:1] for frame in stack.program_frames}
+        running = [stack for stack in stacks[1:] if stack.role == "running"]
+        running.sort(key=lambda stack: -len(code.intersection(each.function for each in stack.frames)))
+        stacks[1:] = running[:1]
     elif report.kind == "deadlock":
-        stacks = tuple(stack for stack in stacks if locate(stack).thread)
-        stacks = stacks if len(stacks) == 2 else ()
+        stacks = [stack for stack in stacks if locate(stack).thread]
     elif report.kind != "data-race":
         return None
-    return overlap(locate(stacks[0]), locate(stacks[1])) if len(stacks) >= 2 else None
+    return (stacks[0], stacks[1]) if len(stacks) == 2 else None
 
 
 def _keeping(reports: Iterable[Report], summary: Summary) -> Iterator[Report]:
@@ -80,7 +83,7 @@ def _keeping(reports: Iterable[Report], summary: Summary) -> Iterator[Report]:
 
 def _report_json(report: Report) -> dict[str, Any]:
     ours = is_from_scheduler(report)
-    verdict = overlap_in(report) if ours else None
+    pair = rivals(report) if ours else None
     return {
         "kind": report.kind,
         "message": report.message,
@@ -88,8 +91,12 @@ def _report_json(report: Report) -> dict[str, Any]:
         "scheduler": ours,
         "stacks": [_stack_json(stack, ours) for stack in report.stacks],
         "stacks_left_out": report.stacks_left_out,
-        "overlap": asdict(verdict) if verdict else None,
+        "overlap": _overlap_json(*pair) if pair else None,
     }
+
+
+def _overlap_json(one: Stack, other: Stack) -> dict[str, Any]:
+    return {"goroutines": [one.goroutine, other.goroutine]} | asdict(overlap(locate(one), locate(other)))
 
 
 def _stack_json(stack: Stack, ours: bool) -> dict[str, Any]:

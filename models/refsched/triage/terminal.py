@@ -6,13 +6,13 @@ import textwrap
 from collections.abc import Iterator
 
 from refsched.triage.matching import Match
-from refsched.triage.overlap import neighbours
+from refsched.triage.overlap import neighbours, overlap
 from refsched.triage.places import is_from_scheduler, locate
 from refsched.triage.report import Frame, Report, Stack
-from refsched.triage.summary import Summary, overlap_in
+from refsched.triage.summary import Summary, rivals
 
 MAX_REPORTS, MAX_STACKS = 20, 8
-ANSWERS = {True: "yes", False: "no", None: "cannot tell"}
+ANSWERS = {True: "Yes", False: "No", None: "Cannot tell"}
 
 
 def describe(summary: Summary) -> str:
@@ -38,7 +38,11 @@ def _lines(summary: Summary) -> Iterator[str]:
 
 
 def _report(report: Report) -> Iterator[str]:
-    guess = "" if report.kind == "data-race" else ": the headline is missing, so the kind is a guess"
+    guess = (
+        ""
+        if report.kind == "data-race" and report.stacks[0].role != "unknown"
+        else ": the headline is missing, so the kind is a guess"
+    )
     yield f"{report.kind} at line {report.line}" + (f": {report.message}" if report.message else guess)
     ours = is_from_scheduler(report)
     for stack in report.stacks[:MAX_STACKS]:
@@ -47,9 +51,13 @@ def _report(report: Report) -> Iterator[str]:
         yield f"  and {more} more goroutines"
     if not ours:
         return
-    if verdict := overlap_in(report):
-        yield f"  May these run at once? {ANSWERS[verdict.at_once].capitalize()}: {verdict.reason}."
-    if (not verdict or verdict.at_once is None) and (beside := neighbours(locate(report.stacks[0]))):
+    if pair := rivals(report):
+        verdict = overlap(*map(locate, pair))
+        who = (
+            "these" if len(report.stacks) == 2 else f"goroutines {pair[0].goroutine} and {pair[1].goroutine}"
+        )
+        yield f"  May {who} run at once? {ANSWERS[verdict.at_once]}: {verdict.reason}."
+    elif report.stacks and (beside := neighbours(locate(report.stacks[0]))):
         yield f"  Beside the first stack may run {beside}."
 
 
@@ -74,6 +82,8 @@ def _match(match: Match, *, is_best: bool) -> Iterator[str]:
     yield f"{'Matches' if match.same_fault else 'In the code of'} {incident.name}: {incident.title}"
     yield f"  references: {', '.join(incident.references)}"
     yield f"  by: {', '.join(map(_frame, dict.fromkeys(match.frames)))}"
+    if match.report.kind == "data-race" and sum(bool(stack.top) for stack in match.report.stacks) < 2:
+        yield "  The report has only one side of the race, so the other was not compared."
     if not match.same_fault:
         yield "  The frames fit, but the cause may be another."
     if is_best:

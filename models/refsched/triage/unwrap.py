@@ -25,6 +25,7 @@ WRITER = re.compile(
 # Prefixes that can touch the text with no space between.
 GLUED_PREFIX = re.compile(
     r"\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d)|[\w./-]{1,200}?\.(?:log|txt|out)-(?:\d+-)?|\d+-(?!\d)"
+    r"|//+|\d{2,9}(?=[a-zA-Z]{3}|k8s|io[./]|os[./])"
 )
 ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|033|[^\w\s]|[nrt_ ])|#0(?:1[125]|33)|%0[9AD]")
 NAMED_ESCAPES = {
@@ -56,14 +57,22 @@ class Unwrapper:
 
     def __init__(self) -> None:
         self.partial: dict[str, str] = {}
+        self.folded = ""
         self.writer = ""
         # Docker ends each whole line with a break, so a record without one is a part. Shippers strip them.
         self.docker_lines = False
 
     def feed(self, line: str) -> Iterator[tuple[str, str]]:
+        if self.folded:
+            line, self.folded = self.folded + line.lstrip(), ""
+        # YAML folds a long quoted string with a backslash at each line's end.
+        if line.endswith("\\") and "\\n" in line and len(line) < MAX_PARTIAL:
+            done, _, rest = line[:-1].rpartition("\\n")
+            line, self.folded = done, f"\\n{rest}"
         return self._open(line, "", 0)
 
     def finish(self) -> Iterator[tuple[str, str]]:
+        yield from self._open(self.folded, "", 0)
         for writer in list(self.partial):
             yield from self._collect("\n", writer, 0)
 
