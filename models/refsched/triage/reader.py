@@ -46,8 +46,10 @@ def read_reports(source: str | os.PathLike[str] | IO[bytes] | IO[str]) -> Iterat
 def _read(source: Source) -> Iterator[Report]:
     found = False
     for report in _assemble(_oldest_first(_tokens(_printed_lines(source)))):
-        found = True
-        yield report
+        # A Go executable holds the runtime's messages and its own functions' names, but no numbered stack.
+        if not source.looks_binary or any(stack.goroutine and stack.top for stack in report.stacks):
+            found = True
+            yield report
     if source.looks_binary and not found:
         raise UsageError(f"{source.name} is a binary file; pass the text that the Go program printed")
 

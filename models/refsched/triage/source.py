@@ -27,7 +27,7 @@ class Source:
     def __init__(self, stream: IO[bytes] | IO[str], name: str) -> None:
         self.stream = stream
         self.name = name
-        # Only a verdict for input without a report: a crash often leaves NULs in a good log.
+        # No reason to refuse the input yet: a crash often leaves NULs in a good log.
         self.looks_binary = False
 
     def __iter__(self) -> Iterator[str]:

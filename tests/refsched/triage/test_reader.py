@@ -119,7 +119,12 @@ def test_paths_and_both_kinds_of_stream(tmp_path):
     assert list(read_reports(tmp_path / "log")) == list(read_reports(io.StringIO(RACE))) == read(RACE)
 
 
-@pytest.mark.parametrize("data", [bytes(range(256)) * 40, b"\0" * 100, gzip.compress(RACE.encode())])
+EXECUTABLE = b"\x7fELF" + b"\0" * 99 + b"\nSIGTRAP: trace trap\nruntime stack:\nmain.main\n/src/a/main.go:1\n"
+
+
+@pytest.mark.parametrize(
+    "data", [EXECUTABLE, bytes(range(256)) * 40, b"\0" * 100, gzip.compress(RACE.encode())]
+)
 def test_binary_input_is_refused(data):
     with pytest.raises(UsageError, match="binary file"):
         read(data)
