@@ -169,6 +169,7 @@ WRAPPINGS = {
     "yaml-block": lambda text: "message: |\n" + textwrap.indent(text, "    "),
     "cri": cri,
     "docker": docker,
+    "docker-coloured": twice(docker, each_line(lambda line: f"\x1b[32m{line}\x1b[0m")),
     "go-test-json": go_test_json,
     "go-test-json-in-ci": twice(go_test_json, prefixed(f"{STAMP} ")),
     "cri-in-docker": twice(cri, docker),

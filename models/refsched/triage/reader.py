@@ -47,7 +47,7 @@ def _read(source: Source) -> Iterator[Report]:
     found = False
     for report in _assemble(_oldest_first(_tokens(_printed_lines(source)))):
         # A Go executable holds the runtime's messages and its own functions' names, but no numbered stack.
-        if not source.looks_binary or any(stack.goroutine and stack.top for stack in report.stacks):
+        if not source.looks_binary or any(stack.goroutine for stack in report.stacks):
             found = True
             yield report
     if source.looks_binary and not found:

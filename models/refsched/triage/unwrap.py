@@ -56,7 +56,7 @@ class Unwrapper:
     """Turns input lines into (writer, printed line) pairs, joining lines that were logged in parts."""
 
     def __init__(self) -> None:
-        self.partial: dict[str, str] = {}
+        self.partial: dict[tuple[int, str], str] = {}  # by depth of nesting and writer
         self.folded = ""
         self.writer = ""
         # Docker ends each whole line with a break, so a record without one is a part. Shippers strip them.
@@ -73,17 +73,20 @@ class Unwrapper:
 
     def finish(self) -> Iterator[tuple[str, str]]:
         yield from self._open(self.folded, "", 0)
-        for writer in list(self.partial):
-            yield from self._collect("\n", writer, 0)
+        while self.partial:
+            depth, writer = min(self.partial)
+            yield from self._collect("\n", writer, depth)
 
     def _open(self, line: str, writer: str, depth: int) -> Iterator[tuple[str, str]]:
+        if "\x1b" in line:
+            line = COLOUR.sub("", line)
         if depth < MAX_NESTING:
             if record := _json_record(line):
                 yield from self._open_record(record, writer, depth)
                 return
             if "std" in line and (cri := CRI_RECORD.search(line, 0, 400)):
                 text = line[cri.end() :] + ("\n" if cri[2] == "F" else "")
-                yield from self._collect(text, writer + cri[1], depth)
+                yield from self._collect(text, writer + _stream(cri[1]), depth)
                 return
             if (cleaned := _clean(line)) != line:
                 yield from self._open_text(cleaned, writer, depth)
@@ -108,20 +111,25 @@ class Unwrapper:
             yield from self._collect(fields["Output"], writer + fields.get("Package", ""), depth)
         elif "log" in fields and "stream" in fields and (self.docker_lines or fields["log"].endswith("\n")):
             self.docker_lines = True
-            yield from self._collect(fields["log"], writer + fields["stream"], depth)
+            yield from self._collect(fields["log"], writer + _stream(fields["stream"]), depth)
         else:
             texts = (f"panic: {text}" if key == "panic" else text for key, text in record)
             for text in dict.fromkeys(texts):
                 yield from self._open_text(text, writer, depth)
 
     def _collect(self, text: str, writer: str, depth: int) -> Iterator[tuple[str, str]]:
-        whole, newline, rest = (self.partial.pop(writer, "") + text).rpartition("\n")
+        whole, newline, rest = (self.partial.pop((depth, writer), "") + text).rpartition("\n")
         if newline:
             yield from self._open_text(whole, writer, depth)
         if len(rest) > MAX_PARTIAL or len(self.partial) >= MAX_WRITERS:
             yield from self._open_text(rest, writer, depth)
         elif rest:
-            self.partial[writer] = rest
+            self.partial[depth, writer] = rest
+
+
+def _stream(name: str) -> str:
+    """Go crashes to standard error, so a damaged record that names no stream is taken to be from there."""
+    return "" if name == "stderr" else name
 
 
 def _json_record(line: str) -> list[tuple[str, str]]:
