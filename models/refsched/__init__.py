@@ -1,1 +1,89 @@
 """A Python model of the Kubernetes scheduler, with its threads and locks."""
+
+from refsched.api.builders import make_node, make_pod
+from refsched.api.manifests import load_manifests, parse_manifests
+from refsched.api.objects import Node, Pod, PodGroup
+from refsched.cluster.api_server import ApiError, ApiServer
+from refsched.cluster.clock import ManualClock
+from refsched.config.model import Configuration
+from refsched.config.reader import load_configuration, parse_configuration
+from refsched.framework.cycle_state import PODS_TO_ACTIVATE, CycleState, PodsToActivate, StateNotFoundError
+from refsched.framework.events import ActionType, ClusterEvent
+from refsched.framework.handle import Handle
+from refsched.framework.interfaces import (
+    MAX_NODE_SCORE,
+    BindPlugin,
+    FilterPlugin,
+    NodeScore,
+    PermitPlugin,
+    Plugin,
+    PostBindPlugin,
+    PostFilterPlugin,
+    PostFilterResult,
+    PreBindPlugin,
+    PreEnqueuePlugin,
+    PreFilterExtensions,
+    PreFilterPlugin,
+    PreFilterResult,
+    PreScorePlugin,
+    QueueSortPlugin,
+    ReservePlugin,
+    ScoreExtensions,
+    ScorePlugin,
+)
+from refsched.framework.node_info import NodeInfo
+from refsched.framework.scores import default_normalize_score
+from refsched.framework.status import Code, NodeStatuses, Status
+from refsched.framework.waiting import WaitingPod
+from refsched.queue.entry import QueuedPodInfo
+from refsched.scheduler.scheduler import Scheduler
+
+__all__ = [
+    "MAX_NODE_SCORE",
+    "PODS_TO_ACTIVATE",
+    "ActionType",
+    "ApiError",
+    "ApiServer",
+    "BindPlugin",
+    "ClusterEvent",
+    "Code",
+    "Configuration",
+    "CycleState",
+    "FilterPlugin",
+    "Handle",
+    "ManualClock",
+    "Node",
+    "NodeInfo",
+    "NodeScore",
+    "NodeStatuses",
+    "PermitPlugin",
+    "Plugin",
+    "Pod",
+    "PodGroup",
+    "PodsToActivate",
+    "PostBindPlugin",
+    "PostFilterPlugin",
+    "PostFilterResult",
+    "PreBindPlugin",
+    "PreEnqueuePlugin",
+    "PreFilterExtensions",
+    "PreFilterPlugin",
+    "PreFilterResult",
+    "PreScorePlugin",
+    "QueueSortPlugin",
+    "QueuedPodInfo",
+    "ReservePlugin",
+    "Scheduler",
+    "ScoreExtensions",
+    "ScorePlugin",
+    "StateNotFoundError",
+    "Status",
+    "WaitingPod",
+    "default_normalize_score",
+    "load_configuration",
+    "load_manifests",
+    "make_node",
+    "make_pod",
+    "parse_configuration",
+    "parse_manifests",
+]

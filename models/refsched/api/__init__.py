@@ -1,0 +1,1 @@
+"""Kubernetes objects, as far as the scheduler reads them, and the reader of manifests."""

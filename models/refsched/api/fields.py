@@ -1,0 +1,144 @@
+"""A value in a document that knows where it is, so that each complaint has file, line, field and cause."""
+
+from __future__ import annotations
+
+import difflib
+import reprlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from racecheck import UsageError
+from refsched.api.documents import FieldPath, Source
+from refsched.api.quantity import parse_quantity
+
+MAX_INT32 = 2**31 - 1
+
+
+def suggestion(word: str, known: Collection[str], cutoff: float = 0.7) -> str:
+    by_lower_case = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower_case, 1, cutoff)
+    return f"; did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+@dataclass(slots=True)
+class Field:
+    """An absent field and a null one are the same, and are false."""
+
+    value: Any
+    source: Source
+    document: int = 0
+    path: FieldPath = ()
+
+    def __bool__(self) -> bool:
+        return self.value is not None
+
+    def __getitem__(self, key: str) -> Field:
+        return Field(self.mapping().get(key), self.source, self.document, (*self.path, key))
+
+    def __iter__(self) -> Iterator[Field]:
+        if self.value is not None and not isinstance(self.value, list | tuple):
+            raise self.invalid("must be a list")
+        for index, item in enumerate(self.value or ()):
+            yield Field(item, self.source, self.document, (*self.path, index))
+
+    @property
+    def name(self) -> str:
+        return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.path).lstrip(".")
+
+    def error(self, cause: str) -> UsageError:
+        line = self.source.line_of(self.document, self.path)
+        return self.source.error(line, f"{self.name}: {cause}" if self.path else cause)
+
+    def invalid(self, cause: str) -> UsageError:
+        return self.error(f"{reprlib.repr(self.value)} {cause}")
+
+    def required(self) -> Field:
+        if self.value is None or self.value == "" or self.value == []:
+            raise self.error("is required")
+        return self
+
+    def mapping(self) -> dict[str, Any]:
+        if self.value is None:
+            return {}
+        if not isinstance(self.value, dict):
+            raise self.invalid("must be a mapping")
+        return self.value
+
+    def only(self, *known: str) -> Field:
+        """Refuses other keys: a misspelt one would silently change the answer."""
+        for key in self.mapping():
+            if key not in known:
+                hint = suggestion(key, known) or f"; the fields here are {', '.join(known) or 'none'}"
+                raise self[key].error(f"unknown field{hint}")
+        return self
+
+    def spelt(self, *read: str) -> Field:
+        """For mappings that grow with each Kubernetes release: refuses only near misses of the keys read."""
+        for key in self.mapping():
+            if key not in read and (hint := _near_miss(key, read)):
+                raise self[key].error(f"unknown field{hint}")
+        return self
+
+    def text(self, default: str = "") -> str:
+        if self.value is not None and not isinstance(self.value, str):
+            is_scalar = isinstance(self.value, int | float)
+            raise self.invalid("must be text; put it in quotes" if is_scalar else "must be text")
+        return self.value or default
+
+    def texts(self) -> tuple[str, ...]:
+        return tuple(item.text() for item in self)
+
+    def text_map(self) -> dict[str, str]:
+        return {
+            key: value if type(value) is str else self[key].text() for key, value in self.mapping().items()
+        }
+
+    def choice(self, *choices: str, default: str | None = None) -> str:
+        text = self.required().text() if default is None else self.text(default)
+        if text not in choices and text != default:
+            raise self.invalid(f"must be one of {', '.join(choices)}")
+        return text
+
+    def flag(self) -> bool:
+        if self.value is not None and not isinstance(self.value, bool):
+            raise self.invalid("must be true or false")
+        return bool(self.value)
+
+    def integer(self, default: int = 0, low: int = -MAX_INT32 - 1, high: int = MAX_INT32) -> int:
+        value = default if self.value is None else self.value
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if type(value) is not int:
+            raise self.invalid("must be a whole number" + (", without quotes" if type(value) is str else ""))
+        if not low <= value <= high:
+            raise self.invalid(f"must be at least {low}" if value < low else f"must be at most {high}")
+        return value
+
+    def quantity(self) -> int:
+        """In thousandths."""
+        if isinstance(self.value, dict | list):
+            raise self.invalid("must be a quantity")
+        try:
+            return parse_quantity("0" if self.value is None else str(self.value))
+        except ValueError as error:
+            raise self.invalid(str(error)) from None
+
+    def quantities(self) -> dict[str, int]:
+        return {name: self[name].quantity() for name in self.mapping()}
+
+    def timestamp(self) -> float | None:
+        if not self:
+            return None
+        try:
+            moment = self.value if isinstance(self.value, datetime) else datetime.fromisoformat(self.text())
+        except ValueError:
+            raise self.invalid("must be a time like 2025-01-31T12:00:00Z") from None
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+@lru_cache(maxsize=1024)
+def _near_miss(key: str, read: tuple[str, ...]) -> str:
+    return suggestion(key, read, cutoff=0.88)

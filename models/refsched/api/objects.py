@@ -1,0 +1,268 @@
+"""The objects that the scheduler reads. All are immutable: change one with `dataclasses.replace`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from refsched.api.labels import NOTHING, Labels, NodeAffinity, PodAffinity, Selector
+from refsched.api.resources import (
+    ASSUMED_REQUESTS,
+    ResourceList,
+    Resources,
+    add_resources,
+    counted,
+    peak_requests,
+)
+
+DEFAULT_SCHEDULER = "default-scheduler"
+POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+ANY_ADDRESS = "0.0.0.0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApiObject:
+    """The API server fills `uid`, `resource_version` and, if absent, `creation_timestamp`."""
+
+    kind: ClassVar[str]
+    name: str
+    namespace: str = ""
+    labels: Labels = field(default_factory=dict)
+    annotations: Labels = field(default_factory=dict)
+    uid: str = ""
+    resource_version: int = 0
+    creation_timestamp: float | None = None
+    deletion_timestamp: float | None = None
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the name of an object outside namespaces."""
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+@dataclass(frozen=True, slots=True)
+class Toleration:
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class HostPort:
+    port: int
+    protocol: str = "TCP"
+    ip: str = ANY_ADDRESS
+
+    def conflicts_with(self, other: HostPort) -> bool:
+        return (
+            self.port == other.port
+            and self.protocol == other.protocol
+            and (self.ip == other.ip or ANY_ADDRESS in (self.ip, other.ip))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    image: str = ""
+    requests: ResourceList = field(default_factory=dict)
+    host_ports: tuple[HostPort, ...] = ()
+    is_sidecar: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SpreadConstraint:
+    max_skew: int
+    topology_key: str
+    when_unsatisfiable: str = "DoNotSchedule"
+    selector: Selector = NOTHING
+    min_domains: int = 1
+    honor_node_affinity: bool = True
+    honor_taints: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node(ApiObject):
+    kind: ClassVar[str] = "Node"
+    allocatable: Resources = field(default_factory=dict)
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+    images: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pod(ApiObject):
+    """A pod's metadata, spec and status, side by side."""
+
+    kind: ClassVar[str] = "Pod"
+    namespace: str = "default"
+    controller: tuple[str, str] | None = None  # the owner's kind and name
+    containers: tuple[Container, ...] = (Container(),)
+    init_containers: tuple[Container, ...] = ()
+    pod_level_requests: ResourceList = field(default_factory=dict)
+    overhead: ResourceList = field(default_factory=dict)
+    node_name: str = ""
+    scheduler_name: str = DEFAULT_SCHEDULER
+    priority: int = 0
+    preemption_policy: str = "PreemptLowerPriority"
+    scheduling_gates: tuple[str, ...] = ()
+    node_selector: Labels = field(default_factory=dict)
+    node_affinity: NodeAffinity = field(default=NodeAffinity())
+    pod_affinity: PodAffinity = field(default=PodAffinity())
+    pod_anti_affinity: PodAffinity = field(default=PodAffinity())
+    tolerations: tuple[Toleration, ...] = ()
+    spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volume_claims: tuple[str, ...] = ()
+    unmodelled: tuple[str, ...] = ()  # the fields that it uses and refsched cannot judge
+
+    start_time: float | None = None
+    nominated_node_name: str = ""
+    message: str | None = None  # of the PodScheduled condition, while that is false
+    preempted: bool = False  # has the scheduler's DisruptionTarget condition
+
+    # Derived at once: filling these lazily would be a race between workers.
+    requests: Resources = field(init=False, compare=False, repr=False)
+    non_zero_requests: Resources = field(init=False, compare=False, repr=False)
+    host_ports: tuple[HostPort, ...] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        requests = self.total_requests({}, self.pod_level_requests)
+        assumed = {
+            name: amount
+            for name, amount in ASSUMED_REQUESTS.items()
+            if not self.pod_level_requests or name not in requests
+        }
+        lasting = (*(each for each in self.init_containers if each.is_sidecar), *self.containers)
+        object.__setattr__(self, "uid", self.uid or self.key)
+        object.__setattr__(self, "requests", requests)
+        object.__setattr__(self, "non_zero_requests", self.total_requests(assumed, self.pod_level_requests))
+        object.__setattr__(self, "host_ports", tuple(port for each in lasting for port in each.host_ports))
+
+    def total_requests(self, assumed: ResourceList, pod_level: ResourceList) -> Resources:
+        """With `assumed` for what a container leaves out, and `pod_level` in place of the containers' sum."""
+        peak = peak_requests(
+            [{**assumed, **each.requests} for each in self.containers],
+            [({**assumed, **each.requests}, each.is_sidecar) for each in self.init_containers],
+        )
+        return counted(add_resources({**peak, **pod_level}, self.overhead))
+
+    @property
+    def has_pod_affinity(self) -> bool:
+        affinity, anti = self.pod_affinity, self.pod_anti_affinity
+        return bool(affinity.required or affinity.preferred or anti.required or anti.preferred)
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
+    def tolerates_node(self, node: Node) -> bool:
+        """Whether it tolerates every taint that forbids scheduling."""
+        return all(taint.effect == "PreferNoSchedule" or self.tolerates(taint) for taint in node.taints)
+
+    def selects_node(self, node: Node) -> bool:
+        """Whether the node meets its node selector and required node affinity."""
+        labels = node.labels
+        for key, value in self.node_selector.items():
+            if labels.get(key) != value:
+                return False
+        return self.node_affinity.admits(node.name, labels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Namespace(ApiObject):
+    kind: ClassVar[str] = "Namespace"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PodGroup(ApiObject):
+    kind: ClassVar[str] = "PodGroup"
+    namespace: str = "default"
+    min_member: int = 1
+    min_resources: Resources = field(default_factory=dict)
+    schedule_timeout_seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PodDisruptionBudget(ApiObject):
+    kind: ClassVar[str] = "PodDisruptionBudget"
+    namespace: str = "default"
+    selector: Selector = NOTHING
+    disruptions_allowed: int = 0
+    disrupted_pods: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PodSelecting(ApiObject):
+    """Default spread constraints select a pod's siblings through these."""
+
+    namespace: str = "default"
+    selector: Selector = field(default=Selector())
+
+
+class Service(PodSelecting):
+    kind = "Service"
+
+
+class ReplicaSet(PodSelecting):
+    kind = "ReplicaSet"
+
+
+class StatefulSet(PodSelecting):
+    kind = "StatefulSet"
+
+
+class ReplicationController(PodSelecting):
+    kind = "ReplicationController"
+
+
+CONTROLLERS: Mapping[str, type[PodSelecting]] = {
+    each.kind: each for each in (ReplicaSet, StatefulSet, ReplicationController)
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StorageClass(ApiObject):
+    kind: ClassVar[str] = "StorageClass"
+    provisioner: str = "kubernetes.io/no-provisioner"
+    waits_for_consumer: bool = False
+    allowed_topologies: NodeAffinity = field(default=NodeAffinity())
+
+
+@dataclass(frozen=True, kw_only=True)
+class PersistentVolume(ApiObject):
+    kind: ClassVar[str] = "PersistentVolume"
+    capacity: int = 0
+    storage_class: str = ""
+    access_modes: tuple[str, ...] = ("ReadWriteOnce",)
+    volume_mode: str = "Filesystem"
+    node_affinity: NodeAffinity = field(default=NodeAffinity())
+    claim: str = ""  # the key of the claim that holds it
+    phase: str = "Available"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PersistentVolumeClaim(ApiObject):
+    kind: ClassVar[str] = "PersistentVolumeClaim"
+    namespace: str = "default"
+    request: int = 0
+    storage_class: str = ""
+    access_modes: tuple[str, ...] = ("ReadWriteOnce",)
+    volume_mode: str = "Filesystem"
+    selector: Selector = field(default=Selector())
+    volume_name: str = ""
+    selected_node: str = ""  # where its volume is being provisioned
+    phase: str = "Pending"

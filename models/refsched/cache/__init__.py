@@ -1,0 +1,1 @@
+"""The scheduler's view of nodes and their pods, and its snapshot."""

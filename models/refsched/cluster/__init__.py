@@ -1,0 +1,1 @@
+"""What surrounds the scheduler: API server, informers, clock and threads."""

@@ -1,0 +1,140 @@
+"""Show where kube-scheduler would put a cluster's pending pods, and why."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from racecheck import UsageError
+from refsched.api.documents import printable
+from refsched.api.fields import suggestion
+from refsched.api.manifests import Manifests, load_manifests
+from refsched.api.objects import Node, Pod
+from refsched.commands.scheduling_output import print_table, read_configuration
+from refsched.scheduler.algorithm import Attempt
+from refsched.scheduler.inline import Outcome, simulate
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "cluster",
+        nargs="+",
+        metavar="CLUSTER",
+        help="YAML or JSON manifests, a folder, or - for standard input",
+    )
+    parser.add_argument("--config", metavar="FILE", help="a KubeSchedulerConfiguration")
+    parser.add_argument("--pod", metavar="NAME", help="show how each node fared for this pod")
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="breaks ties between nodes (default 0)"
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    if [*options.cluster, options.config].count("-") > 1:
+        raise UsageError("standard input can be read only once; give the other input as a file")
+    configuration = read_configuration(options.config)
+    manifests = load_manifests(*options.cluster)
+    for note in manifests.notes:
+        print(f"racecheck: note: {note}", file=sys.stderr)
+    if not any(isinstance(each, Node | Pod) for each in manifests):
+        raise UsageError(
+            printable(f"{', '.join(options.cluster)}: no Node and no Pod, so nothing to schedule")
+        )
+    pending = [each for each in manifests if isinstance(each, Pod) and not each.node_name]
+    if not pending:
+        print("racecheck: note: no pod is pending; a pod is, if it has no spec.nodeName", file=sys.stderr)
+    explained = _find(options.pod, pending) if options.pod else pending[0].key if len(pending) == 1 else None
+    outcomes = simulate(manifests, configuration, seed=options.seed, explained=explained)
+    shown = [each for each in outcomes if explained in (None, each.first.pod.key)]
+    if options.json:
+        _print_json(shown)
+    elif shown:
+        print_table(("POD", "NODE", "NOTE"), map(_summary, shown))
+        if explained:
+            _explain(shown[0], manifests)
+        else:
+            placed = sum(each.node_name is not None for each in shown)
+            print(
+                f"\n{placed} of {len(shown)} pending pods placed. Add --pod NAME to see how each node fared."
+            )
+    return 0
+
+
+def _find(name: str, pending: Sequence[Pod]) -> str:
+    keys = [pod.key for pod in pending if name in (pod.key, pod.name)]
+    if len(keys) > 1:
+        raise UsageError(printable(f"--pod {name} could be any of {', '.join(keys)}"))
+    if not keys:
+        hint = suggestion(name, [pod.key if "/" in name else pod.name for pod in pending])
+        raise UsageError(printable(f"--pod {name}: no pending pod has that name{hint}"))
+    return keys[0]
+
+
+def _scores_by_node(attempt: Attempt) -> Iterator[tuple[str, dict[str, int], int]]:
+    if scores := attempt.scores:
+        plugins = sorted(scores.by_plugin)
+        for node, total, *row in sorted(
+            zip(scores.nodes, scores.totals, *(scores.by_plugin[each] for each in plugins), strict=True)
+        ):
+            yield node, dict(zip(plugins, row, strict=True)), total
+
+
+def as_json(outcome: Outcome) -> dict[str, Any]:
+    first = outcome.first
+    scored = list(_scores_by_node(first))
+    return {
+        "pod": first.pod.key,
+        "feasible": sorted(first.feasible),
+        "scores": {node: row for node, row, _ in scored},
+        "totals": {node: total for node, _, total in scored},
+        "best": sorted(first.best),
+        "message": first.message,
+        "nominated": first.nominated or None,
+        "victims": sorted(each.key for each in first.victims),
+        "node": outcome.node_name,
+    }
+
+
+def _print_json(outcomes: Sequence[Outcome]) -> None:
+    """A pod at a time: the scores of all of them at once would not fit in memory."""
+    print("[", end="")
+    for index, outcome in enumerate(outcomes):
+        print(",\n " * bool(index) + json.dumps(as_json(outcome)), end="")
+    print("]")
+
+
+def _summary(outcome: Outcome) -> tuple[str, str, str]:
+    first, note = outcome.first, outcome.message or ""
+    if outcome.node_name and first.victims:
+        note = f"preempts {', '.join(sorted(each.key for each in first.victims))}"
+    elif outcome.node_name and first.message:
+        note = "at a later attempt"
+    elif outcome.node_name and len(first.best) > 1:
+        note = f"one of {len(first.best)} tied nodes"
+    return first.pod.key, outcome.node_name or "-", note
+
+
+def _explain(outcome: Outcome, manifests: Manifests) -> None:
+    first = outcome.first
+    if first.message and first.message != outcome.message:
+        print(f"\nFirst attempt: {printable(first.message)}")
+    if scored := sorted(_scores_by_node(first), key=lambda each: -each[2]):
+        print()
+        print_table(
+            ("FITS", "TOTAL", *scored[0][1]), ((node, total, *row.values()) for node, row, total in scored)
+        )
+    elif len(first.feasible) == 1:
+        print(f"\nOnly {printable(first.feasible[0])} was found to fit, so nothing was scored.")
+    others = sorted({each.name for each in manifests if isinstance(each, Node)}.difference(first.feasible))
+    refused = [(name, status) for name in others if (status := first.refusals.get(name)).reasons]
+    if refused:
+        print()
+        print_table(
+            ("REFUSED", "BY", "REASON"),
+            ((name, each.plugin or "PreFilter", each.message) for name, each in refused),
+        )
+    if first.feasible and len(others) > len(refused):
+        print(f"\n{len(others) - len(refused)} more nodes were not examined: enough had been found.")

@@ -1,0 +1,1 @@
+"""KubeSchedulerConfiguration v1: reading, defaults, and the expansion of MultiPoint."""

@@ -1,0 +1,1 @@
+"""The scheduling framework: what a plugin implements, and what calls it."""

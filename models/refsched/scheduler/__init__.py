@@ -1,0 +1,1 @@
+"""The scheduler itself: its cycles, event handlers and life cycle."""
