@@ -60,7 +60,8 @@ class Source:
                     is_key = place[-1] is _NO_KEY
                     if is_key:
                         place[-1] = getattr(event, "value", "")
-                    if tuple(place) == target[: len(place)] and event.start_mark:
+                    starts_field = is_key or isinstance(place[-1], int)
+                    if starts_field and tuple(place) == target[: len(place)] and event.start_mark:
                         line = event.start_mark.line + 1
                     if isinstance(event, yaml.CollectionStartEvent):
                         place.append(_NO_KEY if isinstance(event, yaml.MappingStartEvent) else 0)

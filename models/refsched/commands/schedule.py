@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 from racecheck import UsageError
@@ -73,23 +74,24 @@ def _find(name: str, pending: Sequence[Pod]) -> str:
     return keys[0]
 
 
-def _scores_by_node(attempt: Attempt) -> Iterator[tuple[str, dict[str, int], int]]:
-    if scores := attempt.scores:
-        plugins = sorted(scores.by_plugin)
-        for node, total, *row in sorted(
-            zip(scores.nodes, scores.totals, *(scores.by_plugin[each] for each in plugins), strict=True)
-        ):
-            yield node, dict(zip(plugins, row, strict=True)), total
+def _scores_by_node(attempt: Attempt) -> tuple[dict[str, dict[str, int]], dict[str, int]]:
+    """Each node's scores by plugin, and its total."""
+    if (scores := attempt.scores) is None or not scores.by_plugin:
+        return {}, {}
+    plugins = sorted(scores.by_plugin)
+    rows = zip(*(scores.by_plugin[each] for each in plugins), strict=True)
+    named = map(dict, map(zip, repeat(plugins), rows))
+    return dict(zip(scores.nodes, named, strict=True)), dict(zip(scores.nodes, scores.totals, strict=True))
 
 
 def as_json(outcome: Outcome) -> dict[str, Any]:
     first = outcome.first
-    scored = list(_scores_by_node(first))
+    scores, totals = _scores_by_node(first)
     return {
         "pod": first.pod.key,
         "feasible": sorted(first.feasible),
-        "scores": {node: row for node, row, _ in scored},
-        "totals": {node: total for node, _, total in scored},
+        "scores": scores,
+        "totals": totals,
         "best": sorted(first.best),
         "message": first.message,
         "nominated": first.nominated or None,
@@ -102,7 +104,7 @@ def _print_json(outcomes: Sequence[Outcome]) -> None:
     """A pod at a time: the scores of all of them at once would not fit in memory."""
     print("[", end="")
     for index, outcome in enumerate(outcomes):
-        print(",\n " * bool(index) + json.dumps(as_json(outcome)), end="")
+        print(",\n " * bool(index) + json.dumps(as_json(outcome), check_circular=False), end="")
     print("]")
 
 
@@ -121,11 +123,11 @@ def _explain(outcome: Outcome, manifests: Manifests) -> None:
     first = outcome.first
     if first.message and first.message != outcome.message:
         print(f"\nFirst attempt: {printable(first.message)}")
-    if scored := sorted(_scores_by_node(first), key=lambda each: -each[2]):
+    scores, totals = _scores_by_node(first)
+    if ranked := sorted(totals, key=lambda node: (-totals[node], node)):
         print()
-        print_table(
-            ("FITS", "TOTAL", *scored[0][1]), ((node, total, *row.values()) for node, row, total in scored)
-        )
+        rows = ((node, totals[node], *scores[node].values()) for node in ranked)
+        print_table(("FITS", "TOTAL", *scores[ranked[0]]), rows)
     elif len(first.feasible) == 1:
         print(f"\nOnly {printable(first.feasible[0])} was found to fit, so nothing was scored.")
     others = sorted({each.name for each in manifests if isinstance(each, Node)}.difference(first.feasible))

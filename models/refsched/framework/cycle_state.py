@@ -10,13 +10,12 @@ from racecheck import SyncMap, watch
 from refsched.api.objects import Pod
 
 PODS_TO_ACTIVATE = "kubernetes.io/pods-to-activate"
+READING = 'reading "{}" from cycleState: not found'
+FAILED_TO_READ = 'failed to read "{}" from cycleState: not found'
 
 
 class StateNotFoundError(LookupError):
     """Nothing was written under the key. If a plugin lets it escape, the attempt ends with an Error."""
-
-    def __init__(self, key: str, wording: str = "error reading") -> None:
-        super().__init__(f'{wording} "{key}" from cycleState: not found' if wording else "not found")
 
 
 def clone_values(entries: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
@@ -36,9 +35,6 @@ class CycleState:
     def _new_storage(self) -> Any:
         return SyncMap()
 
-    def _load(self, key: str) -> Any:
-        return self._storage.load(key)
-
     def _store(self, key: str, value: Any) -> None:
         self._storage.store(key, value)
 
@@ -48,12 +44,12 @@ class CycleState:
 
     def get(self, key: str) -> Any:
         """The value, or None."""
-        return self._load(key)
+        return self._storage.load(key)
 
     def read(self, key: str) -> Any:
-        value = self._load(key)
+        value = self.get(key)
         if value is None:
-            raise StateNotFoundError(key)
+            raise StateNotFoundError(f'error reading "{key}" from cycleState: not found')
         return value
 
     def write(self, key: str, value: Any) -> None:
@@ -71,11 +67,11 @@ class CycleState:
         return copy
 
 
-def require(state: CycleState, key: str, wording: str) -> Any:
+def require(state: CycleState, key: str, message: str = "not found") -> Any:
     """`state.read`, for the built-in plugins that word a missing key in their own way."""
     value = state.get(key)
     if value is None:
-        raise StateNotFoundError(key, wording)
+        raise StateNotFoundError(message.format(key))
     return value
 
 

@@ -20,7 +20,7 @@ class CallerLockedCycleState(CycleState):
     def _new_storage(self) -> Any:
         return {}
 
-    def _load(self, key: str) -> Any:
+    def get(self, key: str) -> Any:
         return self._storage.get(key)
 
     def _store(self, key: str, value: Any) -> None:
@@ -37,9 +37,9 @@ class CallerLockedCycleState(CycleState):
 class InternalLockCycleState(CallerLockedCycleState):
     """v1.22 and v1.23: each operation takes the lock itself, but `clone` still walks the map without it."""
 
-    def _load(self, key: str) -> Any:
+    def get(self, key: str) -> Any:
         with self.lock.read():
-            return super()._load(key)
+            return super().get(key)
 
     def _store(self, key: str, value: Any) -> None:
         with self.lock.write():

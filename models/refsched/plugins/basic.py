@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from refsched.api.objects import Node, Pod, Taint
 from refsched.cluster.api_server import ApiError
-from refsched.framework.cycle_state import CycleState, require
+from refsched.framework.cycle_state import READING, CycleState, require
 from refsched.framework.events import ActionType, ClusterEvent
 from refsched.framework.interfaces import (
     MAX_NODE_SCORE,
@@ -91,7 +91,7 @@ class NodePorts(PreFilterPlugin, FilterPlugin):
         return None
 
     def filter(self, state: CycleState, pod: Pod, node_info: NodeInfo) -> Status | None:
-        wanted = require(state, self._KEY, "reading")
+        wanted = require(state, self._KEY, READING)
         if any(port.conflicts_with(used) for used in node_info.used_ports for port in wanted):
             return Status.unschedulable("node(s) didn't have free ports for the requested pod ports")
         return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from refsched.api.fields import Field
 from refsched.api.labels import AffinityTerm, Labels
 from refsched.api.objects import Namespace, Node, Pod
-from refsched.framework.cycle_state import CycleState, require
+from refsched.framework.cycle_state import FAILED_TO_READ, CycleState, require
 from refsched.framework.events import ActionType, ClusterEvent
 from refsched.framework.interfaces import MAX_NODE_SCORE, NodeScore
 from refsched.framework.node_info import NodeInfo
@@ -177,7 +177,7 @@ class InterPodAffinity(Configured[AffinitySettings]):
         return None
 
     def score(self, state: CycleState, pod: Pod, node_info: NodeInfo) -> int:
-        tally: Tally = require(state, _SCORE_KEY, "failed to read")
+        tally: Tally = require(state, _SCORE_KEY, FAILED_TO_READ)
         return sum(_at(tally, key, node_info.node) for key in tally)
 
     def normalize_score(self, state: CycleState, pod: Pod, scores: list[NodeScore]) -> None:

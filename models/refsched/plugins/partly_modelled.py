@@ -51,7 +51,7 @@ class VolumeRestrictions(PreFilterPlugin, FilterPlugin):
         return None
 
     def _users(self, state: CycleState) -> _ClaimUsers:
-        users: _ClaimUsers = require(state, self._KEY, "cannot read")
+        users: _ClaimUsers = require(state, self._KEY, 'cannot read "{}" from cycleState')
         return users
 
     def add_pod(self, state: CycleState, pod: Pod, added: Pod, node_info: NodeInfo) -> None:
@@ -159,23 +159,23 @@ class DynamicResources(Configured[None]):
         return _not_modelled(pod, "spec.resourceClaims") or Status.skip()
 
     def filter(self, state: CycleState, pod: Pod, node_info: NodeInfo) -> None:
-        require(state, self.name, "")
+        require(state, self.name)
 
     def post_filter(self, state: CycleState, pod: Pod, statuses: NodeStatuses) -> Status:
         if pod.unmodelled:
             return Status.unresolvable()
         # Where an earlier PreFilter stopped the pod, the real message too ends in "not found".
-        require(state, self.name, "")
+        require(state, self.name)
         return Status.unschedulable("no new claims to deallocate")
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        require(state, self.name, "")
+        require(state, self.name)
 
     def unreserve(self, state: CycleState, pod: Pod, node_name: str) -> None:
         return None
 
     def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> None:
-        require(state, self.name, "")
+        require(state, self.name)
 
     def events_to_register(self) -> Sequence[ClusterEvent]:
         return ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from refsched.api.objects import Node, Pod
-from refsched.framework.cycle_state import CycleState, require
+from refsched.framework.cycle_state import FAILED_TO_READ, CycleState, require
 from refsched.framework.events import ActionType, ClusterEvent
 from refsched.framework.interfaces import (
     FilterPlugin,
@@ -35,7 +35,7 @@ class TaintToleration(FilterPlugin, PreScorePlugin, ScorePlugin, ScoreExtensions
         state.write(_KEY, pod.tolerations)
 
     def score(self, state: CycleState, pod: Pod, node_info: NodeInfo) -> int:
-        tolerations = require(state, _KEY, "failed to read")
+        tolerations = require(state, _KEY, FAILED_TO_READ)
         count = 0
         for taint in node_info.node.taints:
             count += taint.effect == "PreferNoSchedule" and not any(

@@ -11,7 +11,7 @@ from refsched.api.fields import Field
 from refsched.api.labels import HOSTNAME, ZONE, Requirement, Selector
 from refsched.api.objects import CONTROLLERS, Node, Pod, Service, SpreadConstraint
 from refsched.api.read_selectors import read_spread_constraints
-from refsched.framework.cycle_state import CycleState, require
+from refsched.framework.cycle_state import READING, CycleState, require
 from refsched.framework.events import ActionType, ClusterEvent
 from refsched.framework.interfaces import MAX_NODE_SCORE, NodeScore
 from refsched.framework.node_info import NodeInfo
@@ -148,13 +148,13 @@ class PodTopologySpread(Configured[Constraints | None]):
         return None
 
     def add_pod(self, state: CycleState, pod: Pod, added: Pod, node_info: NodeInfo) -> None:
-        require(state, _FILTER_KEY, "reading").adjust(pod, added, node_info.node, 1)
+        require(state, _FILTER_KEY, READING).adjust(pod, added, node_info.node, 1)
 
     def remove_pod(self, state: CycleState, pod: Pod, removed: Pod, node_info: NodeInfo) -> None:
-        require(state, _FILTER_KEY, "reading").adjust(pod, removed, node_info.node, -1)
+        require(state, _FILTER_KEY, READING).adjust(pod, removed, node_info.node, -1)
 
     def filter(self, state: CycleState, pod: Pod, node_info: NodeInfo) -> Status | None:
-        data: _FilterState = require(state, _FILTER_KEY, "reading")
+        data: _FilterState = require(state, _FILTER_KEY, READING)
         for constraint, counts, emptiest in zip(data.constraints, data.counts, data.emptiest, strict=True):
             domain = node_info.node.labels.get(constraint.topology_key)
             if domain is None:

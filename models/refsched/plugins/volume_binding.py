@@ -118,7 +118,7 @@ class VolumeBinding(Configured[int]):
         return None
 
     def filter(self, state: CycleState, pod: Pod, node_info: NodeInfo) -> Status | None:
-        data: VolumeState = require(state, STATE_KEY, "")
+        data: VolumeState = require(state, STATE_KEY)
         node = node_info.node
         reasons = self._bound_conflict(data, node)
         bindings = self._find_bindings(data, node)
@@ -170,7 +170,7 @@ class VolumeBinding(Configured[int]):
         return 0
 
     def _bindings(self, state: CycleState, node_name: str) -> Bindings:
-        data: VolumeState = require(state, STATE_KEY, "")
+        data: VolumeState = require(state, STATE_KEY)
         return data.bindings_by_node.get(node_name, ())
 
     def reserve(self, state: CycleState, pod: Pod, node_name: str) -> None:

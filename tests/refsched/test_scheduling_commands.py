@@ -1,0 +1,137 @@
+"""`racecheck schedule` and `racecheck profile`."""
+
+import io
+import json
+import sys
+
+import pytest
+
+from racecheck.cli.main import main
+
+CLUSTER = """
+kind: List
+items:
+- {kind: Node, metadata: {name: big}, status: {allocatable: {cpu: 8, memory: 8Gi, pods: 9}}}
+- {kind: Node, metadata: {name: mid}, status: {allocatable: {cpu: 4, memory: 8Gi, pods: 9}}}
+- {kind: Node, metadata: {name: tiny}, status: {allocatable: {cpu: 1, memory: 8Gi, pods: 9}}}
+- {kind: Pod, metadata: {name: web}, spec: {containers: [{resources: {requests: {cpu: 2}}}]}}
+- {kind: Pod, metadata: {name: huge}, spec: {containers: [{resources: {requests: {cpu: 99}}}]}}
+- {kind: Pod, metadata: {name: gated}, spec: {containers: [{}], schedulingGates: [{name: quota}]}}
+- {kind: Pod, metadata: {name: "odd\\e[2J"}, spec: {containers: [{}], schedulerName: volcano}}
+- {kind: Secret}
+"""
+HEAD = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
+PLUGIN = """
+from refsched import Plugin, Status
+
+class OnlyOn(Plugin):
+    def filter(self, state, pod, node_info):
+        return None if node_info.name == self.args["node"] else Status.unresolvable("not the one")
+"""
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "cluster.yaml").write_text(CLUSTER)
+
+    def run(*words, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        return main(words), *capsys.readouterr()
+
+    return run
+
+
+def rows(text):
+    return {line.split()[0]: line.split()[1:] for line in text.splitlines() if line}
+
+
+def test_the_table_accounts_for_every_pending_pod(cli):
+    status, out, err = cli("schedule", "cluster.yaml")
+    assert (status, err) == (0, "racecheck: note: skipped 1 Secret\n")
+    assert rows(out)["default/web"] == ["big"]
+    assert "3 Insufficient cpu" in out
+    assert "non-empty scheduling gates" in out
+    assert 'no profile has the schedulerName "volcano"' in out
+    assert "1 of 4 pending pods placed" in out
+    assert "\x1b" not in out
+
+
+def test_one_pod_is_explained_node_by_node(cli):
+    table = rows(cli("schedule", "cluster.yaml", "--pod", "web")[1])
+    assert table["tiny"] == ["NodeResourcesFit", "Insufficient", "cpu"]
+    assert dict(zip(table["FITS"], map(int, table["big"]), strict=True)) == {
+        "TOTAL": 473,
+        "ImageLocality": 0,
+        "NodeResourcesBalancedAllocation": 87,
+        "NodeResourcesFit": 86,
+        "TaintToleration": 300,
+    }
+
+
+def test_json_from_standard_input_stands_alone(cli):
+    web, huge, *untried = json.loads(cli("schedule", "-", "--json", stdin=CLUSTER)[1])
+    assert (web["feasible"], web["best"], web["node"]) == (["big", "mid"], ["big"], "big")
+    assert (huge["node"], len(untried)) == (None, 2)
+
+
+@pytest.mark.parametrize("name", ["only_on:OnlyOn", "Advertised"])
+def test_a_plugin_is_found_by_import_path_or_entry_point(cli, tmp_path, name):
+    (tmp_path / "only_on.py").write_text(PLUGIN)
+    (tmp_path / "only_on-1.dist-info").mkdir()
+    (tmp_path / "only_on-1.dist-info/METADATA").write_text("Name: only-on\nVersion: 1\n")
+    (tmp_path / "only_on-1.dist-info/entry_points.txt").write_text(
+        "[refsched.plugins]\nAdvertised = only_on:OnlyOn\n"
+    )
+    profile = {
+        "plugins": {"filter": {"enabled": [{"name": name}]}},
+        "pluginConfig": [{"name": name, "args": {"node": "mid"}}],
+    }
+    _, out, _ = cli(
+        "schedule", "cluster.yaml", "--config", "-", stdin=f"{HEAD}profiles: {json.dumps([profile])}"
+    )
+    assert rows(out)["default/web"] == ["mid"]
+
+
+def test_profile_shows_every_profile_to_people(cli):
+    status, out, _ = cli(
+        "profile", "-", stdin=f"{HEAD}profiles: [{{schedulerName: a}}, {{schedulerName: b}}]"
+    )
+    assert status == 0
+    assert "Profile a" in out
+    assert "Profile b" in out
+    assert rows(out)["score"][:2] == ["TaintToleration", "(3),"]
+
+
+@pytest.mark.parametrize(
+    ("words", "stdin", "cause"),
+    [
+        ("schedule cluster.yaml --pod wbe", "", "no pending pod has that name"),
+        ("schedule -", "", "no Node and no Pod"),
+        ("schedule - --config -", "", "only once"),
+        ("profile cluster.yaml", "", "holds no object with `kind: KubeSchedulerConfiguration`"),
+        ("profile -", HEAD.replace("v1", "v1beta3"), "<stdin>:1: apiVersion:"),
+        (
+            "profile -",
+            f"{HEAD}paralelism: 2",
+            "<stdin>:3: paralelism: unknown field; did you mean parallelism?",
+        ),
+        ("profile -", f"{HEAD}extenders: [{{}}]", "extenders are not modelled"),
+        (
+            "profile -",
+            f"{HEAD}profiles:\n- plugins: {{score: {{enabled: [{{name: 'no_such:P'}}]}}}}",
+            "cannot be imported",
+        ),
+        (
+            "profile -",
+            f"{HEAD}profiles:\n- pluginConfig:\n  - name: InterPodAffinity\n"
+            "    args:\n      hardPodAffinityWeight: 101",
+            "<stdin>:7: profiles[0].pluginConfig[0].args.hardPodAffinityWeight: 101 must be at most 100",
+        ),
+    ],
+)
+def test_bad_input_exits_with_2_and_its_cause(cli, words, stdin, cause):
+    status, out, err = cli(*words.split(), stdin=stdin)
+    assert (status, out) == (2, "")
+    assert cause in err
