@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import reprlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from refsched.api.documents import FieldPath, Source
 from refsched.api.quantity import parse_quantity
 
 MAX_INT32 = 2**31 - 1
+_QUALIFIED_NAME = re.compile(
+    r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
+)
 
 
 def suggestion(word: str, known: Collection[str], cutoff: float = 0.7) -> str:
@@ -95,6 +99,12 @@ class Field:
         return {
             key: value if type(value) is str else self[key].text() for key, value in self.mapping().items()
         }
+
+    def qualified_name(self) -> str:
+        """A label's key, or a resource's name."""
+        if not _QUALIFIED_NAME.fullmatch(self.required().text()):
+            raise self.invalid("must be a name like `gpu` or `example.com/gpu`")
+        return self.text()
 
     def choice(self, *choices: str, default: str | None = None) -> str:
         text = self.required().text() if default is None else self.text(default)

@@ -12,7 +12,6 @@ from refsched.api.labels import (
     PodAffinity,
     Requirement,
     Selector,
-    label_integer,
 )
 from refsched.api.objects import SpreadConstraint
 
@@ -30,7 +29,7 @@ def _requirement(field: Field, *operators: str) -> Requirement:
         raise field["values"].error(f"must be empty with the operator {operator}")
     if operator in ("Gt", "Lt") and len(values) != 1:
         raise field["values"].error(f"must hold one value with the operator {operator}")
-    return Requirement(field["key"].required().text(), operator, values)
+    return Requirement(field["key"].qualified_name(), operator, values)
 
 
 def read_selector(field: Field) -> Selector:
@@ -63,26 +62,27 @@ def _node_term(field: Field) -> NodeSelectorTerm:
     return NodeSelectorTerm(Selector(labels), names)
 
 
-def read_node_selector(field: Field) -> tuple[NodeSelectorTerm, ...] | None:
+def read_node_selector(field: Field, may_be_empty: bool = False) -> tuple[NodeSelectorTerm, ...] | None:
     if not field:
         return None
-    return tuple(map(_node_term, field.only("nodeSelectorTerms")["nodeSelectorTerms"].required()))
+    terms = field.only("nodeSelectorTerms")["nodeSelectorTerms"]
+    return tuple(map(_node_term, terms if may_be_empty else terms.required()))
 
 
-def _weight(field: Field, term: str) -> int:
-    return field.only("weight", term)["weight"].required().integer(low=1, high=100)
+def _weight(field: Field, term: str, checked: bool = True) -> int:
+    weight = field.only("weight", term)["weight"]
+    return weight.required().integer(low=1, high=100) if checked else weight.integer(low=0)
 
 
-def read_node_affinity(field: Field) -> NodeAffinity:
+def read_node_affinity(field: Field, of_pod: bool = True) -> NodeAffinity:
+    """A pod's passes the API server, which is stricter than the scheduler is with a profile's."""
     field.only(REQUIRED, PREFERRED)
-    preferred = []
-    for each in field[PREFERRED]:
-        preferred.append((_weight(each, "preference"), _node_term(each["preference"])))
-        for expression in each["preference"]["matchExpressions"]:
-            values = expression["values"]
-            if expression["operator"].value in ("Gt", "Lt") and label_integer(values.texts()[0]) is None:
-                raise values.invalid("must hold an integer with the operators Gt and Lt")
-    return NodeAffinity(read_node_selector(field[REQUIRED]), tuple(preferred))
+    return NodeAffinity(
+        read_node_selector(field[REQUIRED], may_be_empty=not of_pod),
+        tuple(
+            (_weight(each, "preference", of_pod), _node_term(each["preference"])) for each in field[PREFERRED]
+        ),
+    )
 
 
 def read_pod_affinity(field: Field, namespace: str, labels: Labels) -> PodAffinity:
@@ -122,7 +122,7 @@ def read_spread_constraints(field: Field, labels: Labels) -> tuple[SpreadConstra
             "nodeTaintsPolicy",
             "matchLabelKeys",
         )
-        key = each["topologyKey"].required().text()
+        key = each["topologyKey"].qualified_name()
         action = each["whenUnsatisfiable"].choice("DoNotSchedule", "ScheduleAnyway")
         if (key, action) in constraints:
             raise each.error(f"repeats the topologyKey {key} with {action}")

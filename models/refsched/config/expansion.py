@@ -98,7 +98,8 @@ def expand_profile(
         )
     if not order["bind"]:
         raise origin.error(f"at least one bind plugin is needed for {whose}")
-    weights = score_weights(profile.at("score").enabled + profile.at(MULTI_POINT).enabled)
+    entries = profile.at("score").enabled + profile.at(MULTI_POINT).enabled
+    weights = score_weights([each for each in entries if hasattr(plugins[each.name], "score")])
     if weights is None:
         raise origin.error("total score of Score plugins could overflow: a weight is negative")
     return {point: order[point] for point in EXTENSION_POINTS}, {

@@ -29,6 +29,11 @@ _IGNORED = (
     "enableContentionProfiling",
     "delayCacheUntilActive",
 )
+_REMOVED_PLUGINS = ("AzureDiskLimits", "CinderLimits", "EBSLimits", "GCEPDLimits")
+_PLUGINS_WITH_ARGUMENTS = (
+    *("DefaultPreemption", "DynamicResources", "InterPodAffinity", "NodeAffinity"),
+    *("NodeResourcesBalancedAllocation", "NodeResourcesFit", "PodTopologySpread", "VolumeBinding"),
+)
 _MAX_SECONDS = 2**63 - 1
 
 
@@ -65,6 +70,11 @@ def _profile(field: Field, is_alone: bool) -> Profile:
         plugin = each.only("name", "args")["name"].text()
         if plugin in arguments:
             raise each["name"].error(f"repeated config for plugin {plugin}")
+        if plugin in _REMOVED_PLUGINS:
+            raise each["name"].invalid("was removed from Kubernetes; NodeVolumeLimits took its place")
+        if plugin in _PLUGINS_WITH_ARGUMENTS:
+            each["args"]["kind"].choice(f"{plugin}Args", default="")
+            each["args"]["apiVersion"].choice(API_VERSION, default="")
         arguments[plugin] = Arguments(each["args"])
     return Profile(
         DEFAULT_SCHEDULER if is_alone and not name else name.required().text(),

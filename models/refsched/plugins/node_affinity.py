@@ -28,6 +28,17 @@ def _named_nodes(terms: Sequence[labels.NodeSelectorTerm]) -> frozenset[str] | N
     return names if terms else None
 
 
+def _faults(terms: Sequence[labels.NodeSelectorTerm]) -> list[str]:
+    """What the API server lets through and the scheduler cannot evaluate."""
+    return [
+        f'[{term_index}].matchExpressions[{index}].values[0]: Invalid value: "{each.values[0]}":'
+        " for 'Gt', 'Lt' operators, the value must be an integer"
+        for term_index, term in enumerate(terms)
+        for index, each in enumerate(term.labels.requirements)
+        if each.operator in ("Gt", "Lt") and labels.label_integer(each.values[0]) is None
+    ]
+
+
 class NodeAffinity(Configured[labels.NodeAffinity]):
     """Its settings are the affinity that the profile adds to every pod."""
 
@@ -35,7 +46,10 @@ class NodeAffinity(Configured[labels.NodeAffinity]):
 
     @staticmethod
     def read_settings(args: Field) -> labels.NodeAffinity:
-        return read_node_affinity(args.only("addedAffinity")["addedAffinity"])
+        added = read_node_affinity(args.only("addedAffinity")["addedAffinity"], of_pod=False)
+        if faults := _faults([*(added.required or ()), *(term for _, term in added.preferred)]):
+            raise args["addedAffinity"].error(faults[0].partition(": ")[2])
+        return added
 
     def pre_filter(
         self, state: CycleState, pod: Pod, nodes: Sequence[NodeInfo]
@@ -59,6 +73,8 @@ class NodeAffinity(Configured[labels.NodeAffinity]):
         return None
 
     def pre_score(self, state: CycleState, pod: Pod, nodes: Sequence[NodeInfo]) -> Status | None:
+        if faults := _faults([term for _, term in pod.node_affinity.preferred]):
+            return Status.error(faults[0] if len(faults) == 1 else f"[{', '.join(faults)}]")
         return None if pod.node_affinity.preferred or self.settings.preferred else Status.skip()
 
     def score(self, state: CycleState, pod: Pod, node_info: NodeInfo) -> int:

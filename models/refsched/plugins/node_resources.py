@@ -126,14 +126,14 @@ class NodeResourcesFit(Configured[FitSettings]):
     def read_settings(args: Field) -> FitSettings:
         args.only("ignoredResources", "ignoredResourceGroups", "scoringStrategy")
         for group in args["ignoredResourceGroups"]:
-            if "/" in group.required().text():
+            if "/" in group.qualified_name():
                 raise group.invalid("is a group of resources, and so cannot contain '/'")
         scoring = args["scoringStrategy"].only("type", "resources", "requestedToCapacityRatio")
         strategies = ("LeastAllocated", "MostAllocated", "RequestedToCapacityRatio")
         strategy = scoring["type"].choice(*strategies) if scoring else strategies[0]
         ratio = scoring["requestedToCapacityRatio"].only("shape")
         return FitSettings(
-            args["ignoredResources"].texts(),
+            tuple(each.qualified_name() for each in args["ignoredResources"]),
             args["ignoredResourceGroups"].texts(),
             strategy,
             _read_resources(scoring["resources"], 100),

@@ -6,6 +6,7 @@ refused with the name of the field, and never placed by guess.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -149,7 +150,9 @@ class DynamicResources(Configured[None]):
 
     @staticmethod
     def read_settings(args: Field) -> None:
-        args.only("filterTimeout")["filterTimeout"].text()
+        timeout = args.only("filterTimeout")["filterTimeout"]
+        if not re.fullmatch(r"0|((\d+(\.\d*)?|\.\d+)([nuµm]?s|m|h))+", timeout.text("0")):
+            raise timeout.invalid("must be a duration like 10s or 1m30s")
 
     def pre_enqueue(self, pod: Pod) -> None:
         return None
