@@ -5,11 +5,14 @@ Names load on first use: pytest imports this package in every run, checked or no
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
+from types import ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from racecheck.errors import UsageError as UsageError
+    from racecheck.explore.api import explore as explore
     from racecheck.sync.atomic import Atomic as Atomic
     from racecheck.sync.rwlock import RWLock as RWLock
     from racecheck.sync.syncmap import SyncMap as SyncMap
@@ -22,9 +25,20 @@ _HOMES = {
     "RWLock": "racecheck.sync.rwlock",
     "SyncMap": "racecheck.sync.syncmap",
     "UsageError": "racecheck.errors",
+    "explore": "racecheck.explore.api",
     "watch": "racecheck.watching",
 }
 __all__ = list(_HOMES)
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        # Importing the subpackage `explore` must not hide the function of that name.
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 if not TYPE_CHECKING:
 

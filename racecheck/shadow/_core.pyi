@@ -26,7 +26,7 @@ class Site:
     file: str
     line: int
     def __new__(cls, hook: int, tags: int, name: str, text: str, file: str, line: int) -> Site: ...
-    def __matmul__(self, operand: Any) -> Any: ...
+    def __getitem__(self, operand: Any) -> Any: ...
 
 def mark_code(code: CodeType, mark: int) -> None: ...
 def code_mark(code: CodeType) -> int: ...
@@ -37,12 +37,17 @@ def describe_operation(function: object, effect: int, subject: int, key: int, re
     """
 
 def describe_types(
-    containers: tuple[type, ...], views: tuple[type, ...], adapters: tuple[type, ...], queues: tuple[type, ...]
+    containers: tuple[type, ...],
+    views: tuple[type, ...],
+    adapters: tuple[type, ...],
+    queues: tuple[type, ...],
 ) -> None: ...
 
 # Observing: how a scheduler or a recorder sees accesses.
 
-def observe(observer: Callable[[Site | None, Any, Any, int], object] | None, writes_only: bool = False, /) -> None:
+def observe(
+    observer: Callable[[Site | None, Any, Any, int], object] | None, writes_only: bool = False, /
+) -> None:
     """Call `observer(site, target, key, effect)` just before each access, on the thread that makes it.
 
     `effect` is an `Effect`, and `key` is None where that has none. The observer may block or switch
@@ -52,19 +57,24 @@ def observe(observer: Callable[[Site | None, Any, Any, int], object] | None, wri
     `threading.local` objects are not announced. `site` is None for `announce`.
     """
 
-def announce(target: object, key: object, effect: int, /) -> None:
-    """Tell the observer, and not the detector, of an access that is atomic."""
+def announce(target: object, key: object, effect: int, /) -> bool:
+    """Tell the observer, and not the detector, of an atomic access. Returns whether there is one."""
 
 # Replacing built-in functions, however they were imported or bound.
 
-def intercept(builtin: object, handler: Callable[..., Any], /) -> Callable[..., Any]:
+def intercept(builtin: object, handler: Callable[..., Any] | None, /) -> Callable[..., Any]:
     """Send every call of a C function or method to `handler`; a method's `self` comes first.
 
     Returns the previous handler, at first the real function. Pass that back to restore it.
+    None changes nothing.
     """
 
 def around(
-    function: Callable[..., Any], before: Callable[..., object] | None, after: Callable[..., object] | None, always: bool = False, /
+    function: Callable[..., Any],
+    before: Callable[..., object] | None,
+    after: Callable[..., object] | None,
+    always: bool = False,
+    /,
 ) -> Callable[..., Any]:
     """`function` with no frame added, between `before(*args)` and `after(result, *args)`.
 
@@ -84,6 +94,8 @@ def detecting() -> bool: ...
 class Thread:
     """A thread's clock. `Thread(info)` is a child of the current thread; reports name it by `info`."""
 
+    info: object
+    ended: bool
     def __new__(cls, info: object, counted: bool = True) -> Thread: ...
     def enter(self) -> None:
         """Make this the current thread of the calling OS thread."""
@@ -101,6 +113,13 @@ def send(queue: object, item: object, /) -> None:
     """As `release`, for one `receive` of this item."""
 
 def receive(queue: object, item: object, /) -> bool: ...
+def give(semaphore: object, count: int, /) -> None: ...
+def take(semaphore: object, remaining: int, /) -> None:
+    """Follow every `give` but those of the last `remaining` permits."""
+
+def rest() -> None:
+    """Stop recording if this is the only thread and it follows all that the others did."""
+
 def hold(lock: object, blocking: bool, shared: bool = False, /) -> None:
     """The current thread now holds `lock`. This is for reports and lock order; it orders nothing."""
 
@@ -108,8 +127,10 @@ def unhold(lock: object, /) -> None: ...
 def watch(obj: object, label: str, deep: bool, /) -> bool:
     """Returns whether that changed anything."""
 
-def watch_class(cls: type, label: str | None, deep: bool, /) -> None: ...
-def on_watched_value(adopt: Callable[[object, str, bool], object], /) -> None: ...
+def watch_class(cls: type, label: str, deep: bool, /) -> None: ...
+def on_watched_value(adopt: Callable[[object, str, str | None, bool], object], /) -> None:
+    """Call `adopt(value, label, attribute, deep)` when a watched object first yields that value."""
+
 def begin_import() -> int: ...
 def end_import(began: int, /) -> None: ...
 def settle() -> None:
@@ -119,7 +140,12 @@ def after_fork() -> None: ...
 def drain() -> list[tuple[Any, ...]]:
     """The races and lock nestings seen since the last call."""
 
-def context(number: int, /) -> tuple[Site | None, list[tuple[CodeType, int]], list[tuple[CodeType, int]]]:
-    """An access's site, stack, and where its locks were taken, as code objects and offsets."""
+def context(number: int, /) -> tuple[Site | None, list[tuple[CodeType, int]], list[int]]:
+    """An access's site, its stack as code objects and instruction numbers, and its locks' contexts."""
+
+def threads() -> list[tuple[object, list[tuple[int, int]], int]]:
+    """For each live thread: its info, the id and context of each lock held, the id of the lock awaited."""
+
+untracked_types: set[str]
 
 def statistics() -> dict[str, int]: ...

@@ -1,6 +1,6 @@
 """The numbers that Python and C agree on. `c/core.h` has the same values; a test holds them equal."""
 
-from enum import IntEnum, IntFlag
+from enum import IntEnum
 
 
 class Effect(IntEnum):
@@ -38,62 +38,28 @@ READS = frozenset(
 
 
 class Hook(IntEnum):
-    """What the rewritten expression `site @ operand` is for."""
+    """What the rewritten expression `site[operand]` is for."""
 
-    LOAD = 0  # (site @ x).a
-    STORE = 1  # (site @ x).a = v
-    DELETE = 2  # del (site @ x).a
-    AUGMENT = 3  # (site @ x).a += v
-    METHOD = 4  # (site @ x).a(...)
-    CALL = 5  # (site @ f)(...)
-    LOAD_ITEM = 6  # (site @ x)[k]
-    STORE_ITEM = 7  # (site @ x)[k] = v, or del
-    AUGMENT_ITEM = 8  # (site @ x)[k] += v
-    CONTAINS = 9  # k in site @ x
-    TRUTH = 10  # if site @ x
-    OPERAND = 11  # [*(site @ x)], (site @ x) == y
-    ITERATE = 12  # for k in site @ x
-    IN_PLACE = 13  # x += site @ (x, v)
-    LOAD_GLOBAL = 14  # site @ name
-    STORE_GLOBAL = 15  # name = site @ v
-    DELETE_GLOBAL = 16  # site @ None; del name
+    LOAD = 0  # site[x].a
+    STORE = 1  # site[x].a = v
+    DELETE = 2  # del site[x].a
+    AUGMENT = 3  # site[x].a += v
+    METHOD = 4  # site[x].a(...)
+    CALL = 5  # site[f](...)
+    LOAD_ITEM = 6  # site[x][k]
+    STORE_ITEM = 7  # site[x][k] = v, or del
+    AUGMENT_ITEM = 8  # site[x][k] += v
+    CONTAINS = 9  # k in site[x]
+    TRUTH = 10  # if site[x]
+    OPERAND = 11  # [*site[x]], site[x] == y
+    ITERATE = 12  # for k in site[x]
+    IN_PLACE = 13  # x += site[x, v]
+    LOAD_GLOBAL = 14  # site[name]
+    STORE_GLOBAL = 15  # name = site[v]
+    DELETE_GLOBAL = 16  # site[None]; del name
     LOAD_CELL = 17
     STORE_CELL = 18
     DELETE_CELL = 19
-
-
-class Tag(IntFlag):
-    """What the surrounding code does with an access, as the rewriter saw it."""
-
-    FEEDS = 1 << 0  # a read that a later write of the same location is derived from
-    UPDATES = 1 << 1  # that write
-    RETURNED = 1 << 2  # a read whose value leaves the function
-    HANDED = 1 << 3  # a write of a value that came in as an argument
-    RELAYS = 1 << 4  # a write derived from a call on the same object
-    CHECKS = 1 << 5  # a test that an item is there, or the operation that raises if it is gone
-    PICKS = 1 << 6  # a read that chooses which item to remove
-    DEREFERENCES = 1 << 7  # a test of a value that is then read again and used
-    FILLS = 1 << 8  # a test that guards something which cannot raise
-    CLEARS = 1 << 9  # a write of None
-    EMPTIES = 1 << 10  # a write of an empty container
-    ITERATES = 1 << 11  # set at run time, on a step of a loop
-    FRESH = 1 << 12  # the object was made by this call and has not left it
-    BORROWED = 1 << 13  # standard library code that counts only when checked code calls it
-
-
-class Extent(IntFlag):
-    """Which part of a location an access touched, and how."""
-
-    READS_SHAPE = 1 << 0  # size and order
-    READS_ITEMS = 1 << 1  # every item; for one attribute or item, its value
-    WRITES_ITEMS = 1 << 2
-    WRITES_AN_ITEM = 1 << 3
-    INSERTS = 1 << 4
-    REMOVES = 1 << 5
-    REORDERS = 1 << 6
-
-    RESHAPES = INSERTS | REMOVES | REORDERS
-    WRITES = WRITES_ITEMS | WRITES_AN_ITEM | RESHAPES
 
 
 class Mark(IntEnum):

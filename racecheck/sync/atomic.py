@@ -1,9 +1,13 @@
-"""Go's `sync/atomic`."""
+"""Go's `sync/atomic`: an operation that sees a write follows it."""
 
 from __future__ import annotations
 
 from _thread import allocate_lock
+from collections.abc import Callable
 from typing import Generic, TypeVar
+
+from racecheck.shadow import _core
+from racecheck.shadow.effects import Effect, Mark
 
 T = TypeVar("T")
 
@@ -15,26 +19,51 @@ class Atomic(Generic[T]):
         self._value = value
         self._mutex = allocate_lock()
 
+    def __repr__(self) -> str:
+        return f"Atomic({self._value!r})"
+
+    def __reduce__(self) -> tuple[type, tuple[T]]:
+        return type(self), (self.load(),)
+
     def load(self) -> T:
-        return self._value
+        if not _core.gate.on:
+            return self._value
+        _core.announce(self, "_value", Effect.READ_ATTRIBUTE)
+        value = self._value
+        _core.acquire(self)
+        return value
 
     def store(self, value: T) -> None:
-        self.swap(value)
+        self._update(lambda _: (True, value), reads=False)
 
     def swap(self, value: T) -> T:
-        with self._mutex:
-            old, self._value = self._value, value
-            return old
+        """Store `value` and return the old one."""
+        return self._update(lambda _: (True, value))[0]
 
     def compare_and_swap(self, expected: T, value: T) -> bool:
-        with self._mutex:
-            if self._value is not expected and self._value != expected:
-                return False
-            self._value = value
-            return True
+        """Store `value` if the present one is, or equals, `expected`."""
+        return self._update(lambda old: (old is expected or bool(old == expected), value))[1]
 
     def add(self: Atomic[int], amount: int) -> int:
         """Add `amount` and return the new value."""
+        return self._update(lambda old: (True, old + amount))[0] + amount
+
+    def _update(self, change: Callable[[T], tuple[bool, T]], reads: bool = True) -> tuple[T, bool]:
+        # An observer runs one thread at a time, and the mutex would only give it more choices to try.
+        if _core.announce(self, "_value", Effect.WRITE_ATTRIBUTE):
+            return self._apply(change, reads)
         with self._mutex:
-            self._value += amount
-            return self._value
+            return self._apply(change, reads)
+
+    def _apply(self, change: Callable[[T], tuple[bool, T]], reads: bool) -> tuple[T, bool]:
+        old = self._value
+        if reads:
+            _core.acquire(self)
+        stores, new = change(old)
+        if stores:
+            _core.release(self)
+            self._value = new
+        return old, stores
+
+
+_core.mark_code(Atomic._update.__code__, Mark.BOOKKEEPING)

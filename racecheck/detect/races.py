@@ -1,0 +1,165 @@
+"""Turns the races that the core saw into findings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from racecheck.detect.places import describe_access, frames_of, qualified, tags_at
+from racecheck.findings.model import Access, Finding, Kind
+from racecheck.findings.rules import CURES, GUARDS, Race, classify
+from racecheck.findings.touches import Extent, Tag, Touch
+from racecheck.shadow import _core
+from racecheck.sync.threads import ThreadInfo
+
+AN_ATTRIBUTE, A_GLOBAL, A_CELL, AN_ITEM = range(4)
+
+
+class Record(NamedTuple):
+    slot: int
+    time: int
+    context: int
+    tags: int
+    extent: int
+    item: int
+
+
+class Sighting(NamedTuple):
+    """A race as check.c reports it. `dependent` is a later write that may derive from `second`."""
+
+    sort: int
+    owner: str
+    key: str | int | bytes | None
+    label: str | None
+    one_location: bool
+    first: Record
+    second: Record
+    dependent: Record | None
+
+
+def _touch(record: Record) -> Touch:
+    """A getter's read and a setter's write mean what their callers do with them."""
+    tags, stack = record.tags, _core.context(record.context)[1]
+    passing = tags & (Tag.HANDED | Tag.RETURNED)
+    for code, instruction in stack[1:]:
+        if not passing:
+            break
+        callers = tags_at(code, instruction)
+        tags |= callers & (GUARDS if passing == Tag.RETURNED else Tag.UPDATES | Tag.RELAYS)
+        passing &= callers
+    return Touch(tags | (Tag.UPDATES if tags & Tag.RELAYS else 0), record.extent, record.item)
+
+
+def _is_own_finalizer(record: Record) -> bool:
+    """Whoever drops an object's last reference follows all who held one."""
+    site, stack, _ = _core.context(record.context)
+    return bool(site and site.text.startswith("self")) and any(code.co_name == "__del__" for code, _ in stack)
+
+
+def _name_of(sighting: Sighting) -> tuple[str, str]:
+    """The variable or container, and the item in it."""
+    if sighting.sort == A_CELL:
+        return str(sighting.key), ""
+    if sighting.sort != AN_ITEM:
+        return f"{sighting.label or sighting.owner}.{sighting.key}", ""
+    names = []
+    for record in (sighting.first, sighting.second):
+        site, stack, _ = _core.context(record.context)
+        if site and site.text and stack:
+            names.append(qualified(site.text, stack[0][0].co_qualname))
+    # The choice must not depend on which thread came first.
+    name = sighting.label or max(names, key=lambda each: ("." in each, each), default=f"a {sighting.owner}")
+    shows_key = sighting.one_location and sighting.key is not None
+    return name, f"[{_shorten(sighting.key)}]" if shows_key else ""
+
+
+def _shorten(key: object) -> str:
+    text = hex(key) if isinstance(key, int) and key.bit_length() > 128 else repr(key)
+    return text if len(text) <= 40 else f"{text[:37]}..."
+
+
+def _verb(touch: Touch, is_item: bool) -> str:
+    if touch.tags & Tag.ITERATES:
+        return "iterates over"
+    if not touch.writes:
+        return "tests" if touch.tags & GUARDS else "reads"
+    if touch.tags & Tag.UPDATES:
+        return "updates"
+    if touch.extent & Extent.REMOVES:
+        return "removes from" if is_item else "deletes"
+    if is_item and touch.extent & Extent.RESHAPES:
+        return "adds to" if touch.extent & Extent.INSERTS else "reorders"
+    return "writes"
+
+
+def _message(kind: Kind, location: str, race: Race, accesses: tuple[Access, ...], one_thread: bool) -> str:
+    whole = race.is_item and not race.one_location
+    verbs = [_verb(touch, whole) for touch in (race.first, race.second)]
+    if one_thread:
+        return f"{accesses[0].thread} {verbs[0]} {location} during its own loop over it"
+    message = f"{accesses[0].thread} {verbs[0]} {location} and {accesses[1].thread} {verbs[1]} it, in no fixed order"
+    return message + ("; an update can be lost" if kind == "lost-update" else "")
+
+
+def _finding(sighting: Sighting, thread_of: Callable[[int, int], ThreadInfo]) -> Finding:
+    dependent = sighting.dependent
+    fed = dependent is not None and bool(_touch(dependent).tags & Tag.UPDATES)
+    first, second = _touch(sighting.first), _touch(sighting.second)
+    race = Race(
+        first, second, sighting.one_location, sighting.sort == AN_ITEM, sighting.label is not None, fed
+    )
+    kind, severity = classify(race)
+    records = (sighting.first, sighting.second)
+    threads = [thread_of(record.slot, record.time) for record in records]
+    accesses = tuple(
+        describe_access("write" if record.extent & Extent.WRITES else "read", record.context, thread)
+        for record, thread in zip(records, threads, strict=True)
+    )
+    location = "".join(_name_of(sighting))
+    message = _message(kind, location, race, accesses, threads[0] is threads[1])
+    if (
+        fed
+        and dependent
+        and kind == "lost-update"
+        and (frames := frames_of(_core.context(dependent.context)[1]))
+    ):
+        message += f" when line {frames[0].line} writes back what was read"
+    cure = "Loop over a copy, or build a new container." if threads[0] is threads[1] else CURES[kind]
+    if set(accesses[0].locks) & set(accesses[1].locks) and threads[0] is not threads[1]:
+        cure += " The locks that both sides name are different objects, or held only for reading."
+    return Finding(kind, severity, location, message, accesses, cure=cure)
+
+
+class RaceLog:
+    """Reports each pair of lines once, and no warning about a location that has an error."""
+
+    def __init__(self) -> None:
+        self._reported: set[tuple[str, frozenset[tuple[str, int]]]] = set()
+        self._in_error: set[str] = set()
+
+    def new_findings(
+        self, sightings: Iterable[Sighting], thread_of: Callable[[int, int], ThreadInfo]
+    ) -> list[Finding]:
+        found = [
+            (_name_of(each)[0], _finding(each, thread_of))
+            for each in sightings
+            if not _is_own_finalizer(each.second)
+        ]
+        found.sort(key=lambda entry: (entry[1].severity != "error", entry[1].kind == "unsynchronized-access"))
+        new = []
+        for name, finding in found:
+            lines = frozenset((access.file, access.line) for access in finding.accesses)
+            if finding.severity == "error":
+                key = (f"{name} error", lines)
+            elif name in self._in_error or any(
+                (f"{each} error", lines) in self._reported for each in self._in_error
+            ):
+                continue
+            else:
+                key = (name, lines)
+            if key not in self._reported:
+                self._reported.add(key)
+                new.append(finding)
+            if finding.severity == "error":
+                self._in_error.add(name)
+        return new

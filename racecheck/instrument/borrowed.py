@@ -1,0 +1,61 @@
+"""The standard library's pure-Python containers, whose accesses count when checked code calls them."""
+
+from __future__ import annotations
+
+import ast
+import os
+from importlib import import_module
+from types import FunctionType
+
+from racecheck.instrument.compiling import Dialect
+from racecheck.instrument.retrofit import replacements, swap_code
+
+CLASSES = {
+    "collections": ("Counter", "ChainMap", "UserDict", "UserList"),
+    "_collections_abc": (
+        *("Mapping", "MutableMapping", "KeysView", "ItemsView", "ValuesView"),
+        *("Sequence", "MutableSequence", "MutableSet"),
+    ),
+    "weakref": ("WeakKeyDictionary", "WeakValueDictionary"),
+    "_weakrefset": ("WeakSet",),
+}
+# The callbacks that `__init__` makes run on whichever thread drops an object, and are safe to.
+HOUSEKEEPING = {"__init__", "_commit_removals"}
+
+
+def _prune(tree: ast.Module, source: bytes, path: str) -> None:
+    wanted = {name for names in CLASSES.values() for name in names}
+    imports = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Import | ast.ImportFrom) and node.col_offset <= 4
+    ]
+    tree.body = [
+        *imports,
+        *(node for node in tree.body if isinstance(node, ast.ClassDef) and node.name in wanted),
+    ]
+
+
+def instrument_containers() -> dict[str, str]:
+    """Returns the reason for each module that could not be instrumented."""
+    failed = {}
+    for name, classes in CLASSES.items():
+        module = import_module(name)
+        methods = [
+            method
+            for owner in classes
+            for attribute, method in vars(getattr(module, owner)).items()
+            if isinstance(method, FunctionType) and attribute not in HOUSEKEEPING
+        ]
+        path = module.__file__ or os.path.join(os.path.dirname(os.__file__), f"{name}.py")
+        try:
+            twins = replacements(
+                path, Dialect(repr(CLASSES), _prune, borrowed=True), methods[0].__code__.co_filename
+            )
+        except OSError as error:
+            failed[name] = f"its source cannot be read: {error.strerror}"
+            continue
+        own = [method for method in dict.fromkeys(methods) if method.__globals__ is vars(module)]
+        if missed := [method.__qualname__ for method in own if not swap_code(method, twins)]:
+            failed[name] = f"{', '.join(missed)} differ from their source"
+    return failed

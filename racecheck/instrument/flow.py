@@ -1,0 +1,419 @@
+"""Follows values through each function in one pass, so that `intents.py` can tag its accesses."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import count
+
+from racecheck.findings.touches import Tag
+from racecheck.instrument.intents import Intents, Read, ReadKind, Tags, Value, merged
+from racecheck.instrument.scopes import Comprehension, Function, Variables, parameters
+
+EXPECTED_ERRORS = {"AttributeError", "IndexError", "KeyError", "LookupError", "StopIteration", "ValueError"}
+CONTAINER_TYPES = {"list", "dict", "set", "deque", "OrderedDict", "defaultdict", "bytearray"}
+REMOVING_METHODS = {"pop", "popleft", "popitem", "remove"}
+CHANGING_METHODS = {
+    "append",
+    "appendleft",
+    "add",
+    "insert",
+    "extend",
+    "update",
+    "discard",
+    "clear",
+    "setdefault",
+}
+SNAPSHOTS = {"list", "tuple", "set", "dict", "sorted", "min", "max", "iter", "choice"}
+NEED_AN_ITEM = {"heappop": True, "heapreplace": True, "min": False, "max": False, "choice": False}  # removes?
+NEW_CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.SetComp, ast.DictComp)
+TESTABLE = (ast.Name, ast.Attribute, ast.Subscript, ast.NamedExpr)
+
+
+def called_name(node: ast.AST) -> str:
+    if isinstance(node, ast.Call):
+        return getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+    return ""
+
+
+def explains_failed_assert(node: ast.If) -> bool:
+    """Whether the body is the long failure message that pytest wrote for an `assert`."""
+    last = node.body[-1]
+    return isinstance(last, ast.Raise) and any(
+        getattr(each, "id", "") == "@pytest_ar" for each in ast.walk(last)
+    )
+
+
+def _expects_errors(nodes: Iterable[ast.AST | None]) -> bool:
+    return any(
+        getattr(each, "id", "") in EXPECTED_ERRORS for node in nodes if node for each in ast.walk(node)
+    )
+
+
+def _is_empty_container(node: ast.expr) -> bool:
+    if isinstance(node, ast.Call):
+        return called_name(node) in CONTAINER_TYPES and not node.args
+    return isinstance(node, ast.List | ast.Tuple | ast.Dict) and not any(
+        map(_is_expression, ast.iter_child_nodes(node))
+    )
+
+
+def _is_expression(node: ast.AST) -> bool:
+    return isinstance(node, ast.expr)
+
+
+def _escaping_names(node: ast.AST) -> set[str]:
+    bases = {each.value for each in ast.walk(node) if isinstance(each, ast.Attribute | ast.Subscript)}
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and each not in bases}
+
+
+def _find_getters(tree: ast.Module) -> dict[str, set[str]]:
+    """The attributes that the methods of each name return."""
+    getters: dict[str, set[str]] = defaultdict(set)
+    for owner in tree.body:
+        for method in owner.body if isinstance(owner, ast.ClassDef) else ():
+            if isinstance(method, ast.FunctionDef) and len(method.body) <= 3:
+                for result in (each for each in ast.walk(method) if isinstance(each, ast.Return)):
+                    getters[method.name].update(
+                        each.attr for each in ast.walk(result) if isinstance(each, ast.Attribute)
+                    )
+    return getters
+
+
+class _Flow:
+    def __init__(self, variables: Variables, tags: Tags, getters: dict[str, set[str]]) -> None:
+        self.variables = variables
+        self.intents = Intents(tags, getters)
+        self.locals: dict[str, Value] = {}
+        self.fresh: dict[str, bool] = {}  # names of objects that nobody else has yet; is it a container?
+        self.versions = count()
+
+    def nested(self, node: Function | ast.ClassDef) -> None:
+        if self.fresh:
+            self.escape(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+        inner = _Flow(self.variables, self.intents.tags, self.intents.getters)
+        for index, each in enumerate([] if isinstance(node, ast.ClassDef) else parameters(node)):
+            if each.arg not in ("self", "cls"):
+                inner.locals[each.arg] = Value(each.arg, (Read("argument", each),))
+            elif index == 0 and getattr(node, "name", "") == "__init__":
+                inner.fresh[each.arg] = False
+        if isinstance(node, ast.Lambda):
+            inner.intents.give_back(inner.value(node.body))
+        else:
+            inner.block(node.body)
+
+    def escape(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.fresh.pop(name, None)
+
+    def block(self, body: list[ast.stmt]) -> None:
+        for node in body:
+            self.statement(node)
+
+    def branches(self, *bodies: list[ast.stmt]) -> None:
+        before, guards, fresh = self.locals, self.intents.guards, self.fresh
+        ends = []
+        for body in bodies:
+            self.locals, self.intents.guards, self.fresh = dict(before), dict(guards), dict(fresh)
+            self.block(body)
+            if not (body and isinstance(body[-1], ast.Return | ast.Raise)):
+                ends.append((self.locals, self.fresh))
+        self.locals, self.intents.guards = dict(before), guards
+        self.fresh = {name: kind for name, kind in fresh.items() if all(name in end for _, end in ends)}
+        for name in {name for end, _ in ends for name in end if end[name] is not before.get(name)}:
+            values = [end[name] for end, _ in ends if name in end]
+            origins, copies = merged(*(v.origins for v in values)), merged(*(v.copies for v in values))
+            same = len({value.spelling for value in values}) == 1
+            self.locals[name] = Value(
+                values[0].spelling if same else self.new_spelling(name), origins, copies
+            )
+
+    def new_spelling(self, name: str) -> str:
+        return f"{name}#{next(self.versions)}"
+
+    def protecting(self, body: list[ast.stmt], protected: bool) -> None:
+        before = self.intents.protected
+        self.intents.protected |= protected
+        self.block(body)
+        self.intents.protected = before
+
+    def statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Assign():
+                self.assign(node.targets, node.value)
+            case ast.AnnAssign():
+                if node.value:
+                    self.assign([node.target], node.value)
+            case ast.AugAssign():
+                old, change = self.value(node.target), self.value(node.value)
+                self.store(node.target, Value("", merged(old.origins, change.origins)))
+                if isinstance(node.target, ast.Name) and isinstance(node.value, NEW_CONTAINERS):
+                    self.intents.tags.of.pop(node.target, None)  # changed in place
+                elif not isinstance(node.target, ast.Name):
+                    self.intents.mark(node.target, Tag.FEEDS | Tag.UPDATES)
+            case ast.Delete():
+                for target in node.targets:
+                    self.value(target)
+            case ast.Return(value=ast.expr() as result):
+                self.intents.give_back(self.value(result))
+            case ast.If():
+                self.test(node.test)
+                if not explains_failed_assert(node):
+                    self.branches(node.body, node.orelse)
+            case ast.While() | ast.For() | ast.AsyncFor():
+                if self.fresh:
+                    self.escape(_escaping_names(node))
+                if isinstance(node, ast.While):
+                    self.test(node.test)
+                else:
+                    self.loop_over(node.iter, node.target)
+                self.branches(node.body, node.orelse)
+            case ast.With() | ast.AsyncWith():
+                for item in node.items:
+                    entered = self.value(item.context_expr)
+                    if item.optional_vars:
+                        self.store(item.optional_vars, Value("", entered.origins))
+                suppressing = [
+                    item.context_expr for item in node.items if called_name(item.context_expr) == "suppress"
+                ]
+                self.protecting(node.body, _expects_errors(suppressing))
+            case ast.Try() | ast.TryStar():
+                self.protecting(node.body, _expects_errors(handler.type for handler in node.handlers))
+                if node.handlers:  # A lookup that may fail is a test too.
+                    self.intents.tested.update(
+                        r.location for value in self.locals.values() for r in value.copies
+                    )
+                self.branches(node.orelse, *(handler.body for handler in node.handlers))
+                self.block(node.finalbody)
+            case ast.Match():
+                self.intents.test(self.value(node.subject).origins)
+                self.branches([], *(case.body for case in node.cases))
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                self.nested(node)
+            case _:
+                self.children(node)
+
+    def assign(self, targets: list[ast.expr], source: ast.expr) -> None:
+        pairs = [(target, source) for target in targets]
+        match targets, source:
+            case [ast.Tuple(elts=left)], ast.Tuple(elts=right) if len(left) == len(right):
+                pairs = list(zip(left, right, strict=True))
+        values = {each: self.value(each) for each in dict.fromkeys(each for _, each in pairs)}
+        for target, each in pairs:
+            self.store(target, values[each])
+            if isinstance(each, ast.Constant) and each.value is None:
+                self.intents.mark(target, Tag.CLEARS)
+            elif _is_empty_container(each):
+                self.intents.mark(target, Tag.EMPTIES)
+            is_new = isinstance(each, NEW_CONTAINERS) or called_name(each) in CONTAINER_TYPES
+            if (
+                is_new
+                and len(targets) == 1
+                and isinstance(target, ast.Name)
+                and target not in self.variables.shared
+            ):
+                self.fresh[target.id] = True
+
+    def loop_over(self, iterable: ast.expr, target: ast.expr) -> None:
+        value = self.value(iterable)
+        self.intents.dereference(value)
+        self.store(target, Value("", value.origins))
+
+    def store(self, target: ast.expr, value: Value) -> None:
+        match target:
+            case ast.Name() if target in self.variables.shared:
+                self.intents.write(target, target.id, value)
+            case ast.Name():
+                self.locals[target.id] = Value(self.new_spelling(target.id), value.origins, value.copies)
+                self.escape([target.id])
+            case ast.Attribute():
+                self.intents.write(target, f"{self.base(target, target.value).spelling}.{target.attr}", value)
+            case ast.Subscript():
+                owner, key = self.base(target, target.value).spelling, self.value(target.slice).spelling
+                self.intents.change(owner, key)
+                self.intents.write(target, f"{owner}[{key}]", value)
+                self.absorb(target.value, value.origins)
+            case ast.Starred():
+                self.store(target.value, value)
+            case ast.Tuple() | ast.List():
+                for each in target.elts:
+                    self.store(each, Value("", value.origins))
+
+    def absorb(self, container: ast.expr, origins: tuple[Read, ...]) -> None:
+        """A new container derives from what is put into it."""
+        if isinstance(container, ast.Name) and container.id in self.fresh and container.id in self.locals:
+            old = self.locals[container.id]
+            self.locals[container.id] = Value(old.spelling, merged(old.origins, origins))
+
+    def test(self, node: ast.expr) -> Value:
+        match node:
+            case ast.UnaryOp(op=ast.Not()):
+                return Value("", self.test(node.operand).origins)
+            case ast.BoolOp():
+                return self.either([self.test(each) for each in node.values])
+        value = self.value(node)
+        if isinstance(node, TESTABLE):
+            size = Read("size", node, value.spelling, is_truth_test=True)
+            value = Value(value.spelling, (*value.origins, size), value.copies)
+        self.intents.test(value.origins)
+        return value
+
+    def either(self, values: list[Value]) -> Value:
+        origins, copies = merged(*(v.origins for v in values)), merged(*(v.copies for v in values))
+        return Value(self.new_spelling(""), origins, copies)
+
+    def base(self, access: ast.AST, node: ast.expr) -> Value:
+        """The object of an attribute, subscript or method, which does not let that object escape."""
+        if isinstance(node, ast.Name) and node.id in self.fresh:
+            self.intents.mark(access, Tag.FRESH)
+            return self.locals.get(node.id) or Value(node.id)
+        value = self.value(node)
+        self.intents.dereference(value)
+        return value
+
+    def children(self, node: ast.AST) -> Value:
+        parts = [self.value(each) for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
+        operator = type(getattr(node, "op", node)).__name__
+        spelling = f"{operator}({','.join(part.spelling for part in parts)})"
+        return Value(
+            spelling if len(spelling) < 200 else self.new_spelling(""), merged(*(p.origins for p in parts))
+        )
+
+    def fetched(self, read: Read, *parts: Value) -> Value:
+        return Value(read.location, merged(*(part.origins for part in parts), (read,)), (read,), read)
+
+    def value(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Constant():
+                return Value(repr(node.value) if isinstance(node.value, str) else str(hash(node.value)))
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))):
+                return Value(f"-{hash(number)}")
+            case ast.Name() if node in self.variables.shared:
+                return self.fetched(Read("value", node, location=node.id))
+            case ast.Name():
+                self.escape([node.id])
+                return self.locals.get(node.id) or Value(node.id)
+            case ast.Attribute():
+                owner = self.base(node, node.value)
+                location = f"{owner.spelling}.{node.attr}"
+                self.intents.require_attribute(node, location)
+                return self.fetched(Read("value", node, owner.spelling, location=location), owner)
+            case ast.Subscript():
+                owner, key = self.base(node, node.value), self.value(node.slice)
+                if not isinstance(node.slice, ast.Slice):
+                    self.intents.require_item(node, owner.spelling, key, isinstance(node.ctx, ast.Del))
+                return self.item(node, owner, key)
+            case ast.Call():
+                return self.call(node)
+            case ast.Compare():
+                return self.comparison(node)
+            case ast.BoolOp():
+                return self.either([*map(self.test, node.values[:-1]), self.value(node.values[-1])])
+            case ast.UnaryOp(op=ast.Not()):
+                return self.test(node)
+            case ast.IfExp():
+                self.test(node.test)
+                return self.either([self.value(node.body), self.value(node.orelse)])
+            case ast.NamedExpr():
+                value = self.value(node.value)
+                self.store(node.target, value)
+                return self.locals.get(node.target.id, value)
+            case ast.Lambda():
+                self.nested(node)
+                return Value(self.new_spelling(""))
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                return self.comprehension(node)
+        return self.children(node)
+
+    def item(self, node: ast.expr, owner: Value, key: Value, *others: Value) -> Value:
+        read = Read("item", node, owner.spelling, key.spelling, f"{owner.spelling}[{key.spelling}]")
+        return self.fetched(read, owner, key, *others)
+
+    def comprehension(self, node: Comprehension) -> Value:
+        outer, self.locals = self.locals, dict(self.locals)
+        for generator in node.generators:
+            self.loop_over(generator.iter, generator.target)
+            for condition in generator.ifs:
+                self.test(condition)
+        origins = self.children(node).origins
+        self.locals = outer
+        return Value(self.new_spelling(""), origins)
+
+    def comparison(self, node: ast.Compare) -> Value:
+        parts = [self.value(each) for each in (node.left, *node.comparators)]
+        origins = merged(*(part.origins for part in parts))
+        if isinstance(node.ops[-1], ast.In | ast.NotIn):
+            origins += (Read("member", node, parts[-1].view_of or parts[-1].spelling, parts[-2].spelling),)
+        for read in origins:
+            if read.kind == "size":
+                read.compared_with += tuple(part.spelling for part in parts)
+        return Value(self.new_spelling(""), origins)
+
+    def call(self, node: ast.Call) -> Value:
+        name, receiver = called_name(node), None
+        if isinstance(node.func, ast.Attribute):
+            receiver = callee = self.base(node, node.func.value)
+            location = f"{receiver.spelling}.{name}"
+            self.intents.dereference(Value(location, read=Read("value", node, location=location)))
+            if isinstance(node.func.value, ast.Name) and not self.fresh.get(node.func.value.id):
+                self.escape([node.func.value.id])
+        else:
+            callee = self.value(node.func)
+            self.intents.dereference(callee)
+        args = [self.value(each) for each in (*node.args, *(keyword.value for keyword in node.keywords))]
+        given = merged(*(each.origins for each in args))
+        spelling = f"{callee.spelling}.{name}({','.join(each.spelling for each in args)})"
+        result = Value(
+            spelling if len(spelling) < 200 else self.new_spelling(""), merged(callee.origins, given)
+        )
+        self.intents.pass_on(node, receiver.spelling if receiver else None, given)
+        if args and (special := self.function_call(node, name, args, result)):
+            return special
+        if receiver and isinstance(node.func, ast.Attribute):
+            self.absorb(node.func.value, given)
+            return self.method_call(node, name, receiver, args, result)
+        return result
+
+    def function_call(self, node: ast.Call, name: str, args: list[Value], result: Value) -> Value | None:
+        owner = args[0].view_of or args[0].spelling
+        kind: ReadKind
+        if name in NEED_AN_ITEM and (len(args) == 1 or name == "heapreplace"):
+            self.intents.require_item(node, owner, None, NEED_AN_ITEM[name])
+        if name in ("getattr", "hasattr", "setattr", "delattr") and len(args) > 1:
+            attribute = args[1].spelling.strip("'")
+            location = f"{owner}.{attribute}"
+            if name == "setattr":
+                self.intents.write(node, location, args[-1])
+                return result
+            if name != "hasattr" and len(args) == 2:
+                self.intents.require_attribute(node, location)
+            kind = "member" if name == "hasattr" else "value"
+            return self.fetched(Read(kind, node, owner, attribute, location), result)
+        if name in ("len", "bool") or (name in SNAPSHOTS and len(node.args) == 1):
+            kind = "snapshot" if name in SNAPSHOTS else "size"
+            return Value(result.spelling, (*result.origins, Read(kind, node, owner)))
+        return None
+
+    def method_call(
+        self, node: ast.Call, name: str, receiver: Value, args: list[Value], result: Value
+    ) -> Value:
+        owner, key = receiver.spelling, args[0] if args else None
+        if name in ("move_to_end", "index") or (name in REMOVING_METHODS and len(args) <= 1):
+            self.intents.require_item(node, owner, None if node.keywords else key, name in REMOVING_METHODS)
+        elif name in CHANGING_METHODS or name == "pop":
+            self.intents.change(owner, None)
+        if key and name in ("get", "pop", "setdefault"):
+            return self.item(node, receiver, key, result)
+        if name in ("keys", "items", "values"):
+            return Value(result.spelling, result.origins, view_of=owner)
+        if name in REMOVING_METHODS:
+            return result
+        kind: ReadKind = "index" if name == "index" else "snapshot" if name == "copy" else "call"
+        return Value(result.spelling, (*result.origins, Read(kind, node, owner, name)))
+
+
+def find_tags(tree: ast.Module, variables: Variables) -> Tags:
+    tags = Tags()
+    _Flow(variables, tags, _find_getters(tree)).block(tree.body)
+    return tags

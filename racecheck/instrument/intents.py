@@ -1,0 +1,163 @@
+"""The rules that tag an access with what its function means to do with it.
+
+`flow.py` walks a function and tells an `Intents` of each read, test, write and fragile operation.
+Locations are compared by spelling, with local variables numbered anew at each assignment.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Literal
+
+from racecheck.findings.touches import Tag
+
+ReadKind = Literal["value", "item", "member", "size", "index", "snapshot", "call", "argument"]
+MAX_ORIGINS = 40
+
+
+@dataclass
+class Tags:
+    """By node. A truth test has no node of its own, and is kept under its operand's."""
+
+    of: defaultdict[ast.AST, int] = field(default_factory=lambda: defaultdict(int))
+    of_truth: defaultdict[ast.AST, int] = field(default_factory=lambda: defaultdict(int))
+
+
+@dataclass(eq=False)
+class Read:
+    kind: ReadKind
+    node: ast.AST
+    owner: str = ""  # the container or object
+    key: str | None = None
+    location: str = ""
+    is_truth_test: bool = False
+    compared_with: tuple[str, ...] = ()
+
+
+@dataclass
+class Value:
+    """An expression: its spelling, the reads that it derives from, and those that it merely copies."""
+
+    spelling: str
+    origins: tuple[Read, ...] = ()
+    copies: tuple[Read, ...] = ()
+    read: Read | None = None
+    view_of: str | None = None
+
+
+def merged(*groups: tuple[Read, ...]) -> tuple[Read, ...]:
+    return tuple(dict.fromkeys(read for group in groups for read in group))[-MAX_ORIGINS:]
+
+
+def is_integer(spelling: str | None) -> bool:
+    return spelling is not None and spelling.lstrip("-").isdigit()
+
+
+class Intents:
+    def __init__(self, tags: Tags, getters: dict[str, set[str]]) -> None:
+        self.tags = tags
+        self.getters = getters
+        self.guards: dict[str, tuple[Read, ...]] = {}
+        self.tested: set[str] = set()
+        self.protected = False  # inside a `try` that expects the operation to fail
+
+    def tag(self, read: Read, tag: Tag) -> None:
+        (self.tags.of_truth if read.is_truth_test else self.tags.of)[read.node] |= tag.value
+
+    def mark(self, node: ast.AST, tag: Tag) -> None:
+        self.tags.of[node] |= tag.value
+
+    def test(self, reads: tuple[Read, ...]) -> None:
+        """The latest test is the guard: an earlier one that it repeats only saves time."""
+        found: defaultdict[str, list[Read]] = defaultdict(list)
+        for read in reads:
+            if read.location:
+                found[read.location].append(read)
+                self.tested.add(read.location)
+            if read.kind not in ("value", "argument"):
+                found[read.owner].append(read)
+        for subject, new in found.items():
+            keys = {read.key for read in new}
+            others = (
+                old for old in self.guards.get(subject, ()) if old.key is not None and old.key not in keys
+            )
+            self.guards[subject] = merged(tuple(old for old in others if old.location != subject), tuple(new))
+
+    def _guards_of_value(self, location: str) -> list[Read]:
+        return [guard for guard in self.guards.get(location, ()) if guard.location == location]
+
+    def dereference(self, value: Value) -> None:
+        """An attribute of `value` is used, or it is called: that fails if it has become None."""
+        if value.read and value.read.location and not self.protected:
+            for guard in self._guards_of_value(value.read.location):
+                self.tag(guard, Tag.DEREFERENCES)
+                self.tag(value.read, Tag.DEREFERENCES)
+
+    def require_attribute(self, node: ast.AST, location: str) -> None:
+        for guard in self._guards_of_value(location):
+            if guard.kind == "member" and not self.protected:
+                self.tag(guard, Tag.CHECKS)
+                self.mark(node, Tag.CHECKS)
+
+    def require_item(self, node: ast.AST, owner: str, key: Value | None, removes: bool) -> None:
+        """An operation that raises if the item is gone. Without a key, any item will do."""
+        spelling = key.spelling if key else None
+        chosen_by = [read for read in key.origins if read.owner == owner] if key else []
+        relevant = [read for read in chosen_by if read.kind in ("size", "index", "snapshot")]
+        for guard in self.guards.get(owner, ()):
+            if guard.location == owner or guard.kind == "call" or key is None:
+                applies = True
+            elif guard.kind == "size":
+                applies = is_integer(spelling) or spelling in guard.compared_with
+            else:
+                applies = guard.key == spelling
+            if applies:
+                relevant.append(guard)
+        for guard in relevant:
+            picks = guard.kind == "index" or (guard.kind == "item" and guard.owner == owner and removes)
+            self.tag(guard, Tag.FILLS if self.protected else Tag.CHECKS | Tag.PICKS if picks else Tag.CHECKS)
+        if not self.protected and any(guard.location != owner for guard in relevant):
+            self.mark(node, Tag.CHECKS)
+
+    def change(self, owner: str, key: str | None) -> None:
+        """A change of a container that cannot fail."""
+        for guard in self.guards.get(owner, ()):
+            if guard.owner == owner and guard.kind != "call" and (key is None or guard.key in (key, None)):
+                self.tag(guard, Tag.FILLS)
+
+    def write(self, node: ast.AST, location: str, value: Value) -> None:
+        guards = self._guards_of_value(location)
+        for guard in guards:
+            self.tag(guard, Tag.FILLS)
+        for read in value.origins:
+            if read.kind == "argument":
+                self.mark(node, Tag.HANDED)
+            elif read.kind == "call":
+                if any(
+                    location.startswith(f"{read.owner}.{name}")
+                    for name in self.getters.get(read.key or "", ())
+                ):
+                    self.mark(node, Tag.RELAYS)
+            # Storing back a value that was tested and found good is a lazy fill.
+            elif read.location == location and not (read in value.copies and location in self.tested):
+                self.mark(node, Tag.UPDATES)
+                # A later test of the location, as in compare-and-swap, answers for a stale read.
+                later = [guard for guard in guards if vars(guard.node)["lineno"] > vars(read.node)["lineno"]]
+                for source in later or [read]:
+                    self.tag(source, Tag.FEEDS)
+
+    def pass_on(self, node: ast.AST, receiver: str | None, arguments: tuple[Read, ...]) -> None:
+        """A call that may be a setter, given these values."""
+        for read in arguments:
+            if read.kind == "argument":
+                self.mark(node, Tag.HANDED)
+            elif read.owner == receiver and read.kind in ("value", "item", "call"):
+                self.mark(node, Tag.RELAYS)
+                self.tag(read, Tag.RETURNED)
+
+    def give_back(self, value: Value) -> None:
+        for read in value.origins:
+            if read.kind != "argument":
+                self.tag(read, Tag.RETURNED)

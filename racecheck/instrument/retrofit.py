@@ -1,0 +1,58 @@
+"""Instruments functions that exist already, by giving them new code. Running frames keep the old."""
+
+from __future__ import annotations
+
+import gc
+from collections import defaultdict
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+
+from racecheck.instrument.compiling import Dialect, code_pairs
+from racecheck.shadow import _core
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _nested(constant)
+
+
+def _by_name(module: CodeType) -> dict[tuple[str, int], list[CodeType]]:
+    found = defaultdict(list)
+    for code in _nested(module):
+        found[code.co_qualname, code.co_firstlineno].append(code)
+    return found
+
+
+def replacements(path: str, dialect: Dialect, filename: str | None = None) -> dict[CodeType, CodeType]:
+    """From each plain function's code to its instrumented twin.
+
+    Code objects are equal by content, so a function whose file has changed since finds no twin.
+    """
+    plain, hooked = map(_by_name, code_pairs(path, dialect, filename or path))
+    return {
+        old: new
+        for name, olds in plain.items()
+        if len(olds) == len(hooked[name])
+        for old, new in zip(olds, hooked[name], strict=True)
+        if old.co_freevars == new.co_freevars
+    }
+
+
+def swap_code(function: FunctionType, twins: dict[CodeType, CodeType]) -> bool:
+    twin = twins.get(function.__code__)
+    if twin:
+        function.__code__ = twin
+    return twin is not None
+
+
+def plain_functions(files: dict[int, str]) -> list[FunctionType]:
+    """The functions still to be instrumented. `files` is keyed by the id of each module's globals."""
+    return [
+        each
+        for each in gc.get_objects()
+        if type(each) is FunctionType
+        and files.get(id(each.__globals__)) == each.__code__.co_filename
+        and not _core.code_mark(each.__code__)
+    ]

@@ -1,0 +1,204 @@
+"""The process's one instrumenter: hooks imports, catches up on earlier ones, and keeps the account."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from racecheck.instrument import imports
+from racecheck.instrument.borrowed import instrument_containers
+from racecheck.instrument.compiling import PLAIN, Dialect, instrumented_code
+from racecheck.instrument.operations import describe_operations
+from racecheck.instrument.retrofit import plain_functions, replacements, swap_code
+from racecheck.instrument.selection import Selection
+from racecheck.shadow import _core
+from racecheck.shadow.effects import Mark
+
+
+def pytest_dialect(config: Any) -> Dialect:
+    from _pytest.assertion.rewrite import PYTEST_TAG, rewrite_asserts
+
+    def prepare(tree: ast.Module, source: bytes, path: str) -> None:
+        rewrite_asserts(tree, source, path, config)
+
+    return Dialect(f"{PYTEST_TAG} {config.getini('enable_assertion_pass_hook')}", prepare)
+
+
+def _namespace(module: object) -> dict[str, Any]:
+    # Not `getattr`, which would load a lazy module.
+    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+
+
+def _function_of(thing: Any) -> Any:
+    while isinstance(thing, functools.partial):
+        thing = thing.func
+    return getattr(thing, "__func__", thing)
+
+
+class Instrumenter:
+    def __init__(self) -> None:
+        self.selection = Selection(Path.cwd())
+        self.instrumented: dict[str, str] = {}
+        self.failed: dict[str, str] = {}
+        self._hooked = False
+        self._judged: set[str] = set()
+        self._twins: dict[str, dict[CodeType, CodeType]] = {}  # by module
+        self._importing: set[str] = set()
+
+    def select(self, selection: Selection) -> None:
+        selection.packages |= self.selection.packages
+        self.selection = selection
+        self._judged.clear()
+        self.include()
+
+    def include(self, *things: object) -> None:
+        """Instrument the project's own code and the package of each function, class, module or name."""
+        self._hook()
+        for thing in map(_function_of, things):
+            name = (
+                thing
+                if isinstance(thing, str)
+                else _namespace(thing).get("__name__") or getattr(thing, "__module__", "")
+            )
+            package = (name or "").partition(".")[0]
+            standard = package in sys.stdlib_module_names and not isinstance(thing, str)
+            if package and package not in self.selection.packages and not standard:
+                self.selection.packages.add(package)
+                self._judged.clear()
+        self._catch_up(
+            stale=self._runs_plain_code(sys._getframe(1))
+            or not all(map(self.is_instrumented, filter(_has_code, things)))
+        )
+
+    def is_instrumented(self, function: object) -> bool:
+        return _has_code(function) and _core.code_mark(_function_of(function).__code__) == Mark.CHECKED
+
+    def load(self, name: str, path: str, dialect: Dialect = PLAIN) -> CodeType | None:
+        """The module's instrumented code, or None if it is to be loaded in the ordinary way."""
+        if not self.selection.selects(name, path):
+            return None
+        try:
+            code = instrumented_code(path, dialect)
+        except Exception as error:  # The ordinary way raises it again, if it is the user's.
+            self._judged.add(name)
+            self.failed[name] = _explain(error)
+            return None
+        self.failed.pop(name, None)
+        self.instrumented[name] = path
+        return code
+
+    def account_for_other_loaders(self) -> None:
+        """Catch up on, or name, the modules that were loaded past the import hook."""
+        self._catch_up(stale=False, late=True)
+
+    def _hook(self) -> None:
+        if self._hooked:
+            return
+        self._hooked = True
+        describe_operations()
+        self.failed |= instrument_containers()
+        imports.listen_to_imports()
+        imports.after_import.append(self._finish_import)
+        ordinary: Callable[[SourceFileLoader, str], CodeType | None] = SourceFileLoader.get_code
+
+        @functools.wraps(ordinary)
+        def get_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+            __tracebackhide__ = True
+            own = (
+                type(loader).source_to_code is SourceFileLoader.source_to_code
+                and type(loader).get_data is SourceFileLoader.get_data
+            )
+            return (own and self.load(fullname or loader.name, str(loader.path))) or ordinary(
+                loader, fullname
+            )
+
+        type.__setattr__(SourceFileLoader, "get_code", get_code)
+        self._hook_pytest()
+
+    def _hook_pytest(self) -> None:
+        """pytest runs whatever its cache gives it, and then writes nothing back."""
+        module = _namespace(sys.modules.get("_pytest.assertion.rewrite"))
+        if not module:
+            return
+        read_cache = module["_read_pyc"]
+
+        def read_ours(source: Path, *args: Any, **keywords: Any) -> CodeType | None:
+            caller = sys._getframe(1).f_locals
+            if "module" in caller and "self" in caller:
+                dialect = pytest_dialect(caller["self"].config)
+                if code := self.load(caller["module"].__name__, str(source), dialect):
+                    return code
+            cached: CodeType | None = read_cache(source, *args, **keywords)
+            return cached
+
+        module["_read_pyc"] = read_ours
+
+    def _runs_plain_code(self, frame: FrameType | None) -> bool:
+        """A frame that began before its module was instrumented still makes plain functions."""
+        while frame:
+            if frame.f_globals.get("__name__") in self._twins and not _core.code_mark(frame.f_code):
+                return True
+            frame = frame.f_back
+        return False
+
+    def _finish_import(self, name: str) -> None:
+        if name in self._importing:
+            self._importing.discard(name)
+            self._catch_up(stale=True)
+
+    def _catch_up(self, stale: bool, late: bool = False) -> None:
+        for name in sys.modules.keys() - self._judged - self.instrumented.keys():
+            self._judged.add(name)
+            namespace = _namespace(sys.modules.get(name))
+            path = namespace.get("__file__")
+            is_alias = namespace.get("__name__") != name
+            if is_alias or not isinstance(path, str) or not self.selection.selects(name, path):
+                continue
+            if late:
+                self.failed[name] = "it was loaded by an import hook of its own"
+            else:
+                stale |= self._prepare(name, path, namespace)
+        if stale:
+            self._swap()
+
+    def _prepare(self, name: str, path: str, namespace: dict[str, Any]) -> bool:
+        config = getattr(namespace.get("__loader__"), "config", None) if "@pytest_ar" in namespace else None
+        try:
+            self._twins[name] = replacements(path, pytest_dialect(config) if config else PLAIN)
+        except Exception as error:
+            self.failed[name] = _explain(error)
+            return False
+        if getattr(namespace.get("__spec__"), "_initializing", False):
+            self._importing.add(name)
+        self.instrumented[name] = path
+        return True
+
+    def _swap(self) -> None:
+        names = {id(_namespace(sys.modules.get(name))): name for name in self._twins if name in sys.modules}
+        for function in plain_functions({key: self.instrumented[name] for key, name in names.items()}):
+            name = names[id(function.__globals__)]
+            if not swap_code(function, self._twins[name]):
+                self.failed[f"{name}.{function.__qualname__}"] = "its code differs from its source file"
+
+
+def _has_code(thing: object) -> bool:
+    return isinstance(getattr(_function_of(thing), "__code__", None), CodeType)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, SyntaxError):
+        return f"{error.msg} (line {error.lineno})"
+    if isinstance(error, RecursionError):
+        return "its expressions are nested too deeply"
+    if isinstance(error, OSError):
+        return f"its source cannot be read: {error.strerror}"
+    return f"racecheck failed to rewrite it: {error!r}"
+
+
+instrumenter = Instrumenter()

@@ -1,0 +1,86 @@
+"""pytest's entry point. It declares the options, and imports the rest only for a run that uses them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+ACTIVATED = pytest.StashKey[bool]()
+
+SWITCHES = {
+    "race": "run tests on real threads and report races",
+    "race_strict": "treat warnings about races as errors",
+    "race_explore": "search each test that starts threads for a failing schedule",
+}
+LISTS = {
+    "race_include": ("NAME", "also instrument this package, module or path glob; repeatable"),
+    "race_exclude": ("NAME", "do not instrument this package, module or path glob; repeatable"),
+    "race_report": ("FILE", "write a report, in the format that the name ends in; repeatable"),
+}
+VALUES = {
+    "race_strategy": ("NAME", "how to search: auto (the default), dpor, pct, pos or random"),
+    "race_schedules": ("N", "search at most this many schedules of each test"),
+    "race_seconds": ("S", "search each test for at most this long"),
+    "race_seed": ("N", "the seed of the search"),
+    "race_replay": ("TOKEN", "run the one schedule that a failure printed"),
+}
+ACTIVATING = (*SWITCHES, "race_report", "race_replay")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("racecheck", "finding races and failing thread schedules")
+
+    def add(name: str, text: str, ini_type: Any, **details: Any) -> None:
+        group.addoption(f"--{name.replace('_', '-')}", dest=name, default=None, help=text, **details)
+        parser.addini(name, text, type=ini_type)
+
+    for name, text in SWITCHES.items():
+        add(name, text, "bool", action="store_true")
+    for name, (metavar, text) in LISTS.items():
+        add(name, text, "args", action="append", metavar=metavar)
+    for name, (metavar, text) in VALUES.items():
+        add(name, text, "string", metavar=metavar)
+
+
+def _activate(config: pytest.Config) -> None:
+    if not config.stash.get(ACTIVATED, False):
+        config.stash[ACTIVATED] = True
+        from racecheck.pytest_plugin.activation import activate
+
+        activate(config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    given = vars(early_config.known_args_namespace)
+    if any(given.get(name) is not None or early_config.getini(name) for name in ACTIVATING):
+        _activate(early_config)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "race_explore(strategy, schedules, seconds, seed): search this test for a failing schedule"
+    )
+    config.addinivalue_line("markers", "race_ignore: report no races in this test, and do not search it")
+    # A conftest.py may have set an option.
+    if any(config.getoption(name) for name in ACTIVATING):
+        _activate(config)
+    config.pluginmanager.register(_MarkerWatch(config))
+
+
+class _MarkerWatch:
+    """The `race_explore` marker needs no flag. Under xdist, the controller first hears of it in a report."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if any(item.get_closest_marker("race_explore") for item in session.items):
+            _activate(self.config)
+            self.config.pluginmanager.getplugin("racecheck-collector").enable_exploring()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "racecheck") and not self.config.stash.get(ACTIVATED, False):
+            _activate(self.config)
+            self.config.pluginmanager.getplugin("racecheck-collector").pytest_runtest_logreport(report)

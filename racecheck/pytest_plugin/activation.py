@@ -1,0 +1,34 @@
+"""Sets a run up, before the first conftest.py is imported."""
+
+from __future__ import annotations
+
+import pytest
+
+from racecheck.errors import UsageError
+from racecheck.instrument.selection import Selection
+from racecheck.instrument.session import instrumenter
+from racecheck.pytest_plugin.collecting import Collector
+from racecheck.pytest_plugin.settings import read_settings
+from racecheck.report.files import check_writable
+
+
+def activate(config: pytest.Config) -> None:
+    try:
+        settings = read_settings(config)
+        for path in settings.reports:
+            check_writable(path)
+        collector = Collector(config, settings)
+        config.pluginmanager.register(collector, "racecheck-collector")
+        selection = Selection(config.rootpath, settings.includes, settings.excludes)
+        if settings.race or settings.explore or settings.replay:
+            instrumenter.select(selection)
+        else:
+            instrumenter.selection = selection
+        if settings.race:
+            from racecheck.pytest_plugin.detecting import DetectPlugin
+
+            config.pluginmanager.register(DetectPlugin(config, collector), "racecheck-detect")
+        if settings.explore or settings.replay:
+            collector.enable_exploring()
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None

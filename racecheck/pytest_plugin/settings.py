@@ -1,0 +1,93 @@
+"""The options of a run, from the command line or else the ini file, checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytest
+
+from racecheck.errors import UsageError
+
+Number = TypeVar("Number", int, float)
+STRATEGIES = ("auto", "dpor", "pct", "pos", "random")
+
+
+@dataclass(frozen=True)
+class Settings:
+    race: bool
+    strict: bool
+    includes: tuple[str, ...]
+    excludes: tuple[str, ...]
+    reports: tuple[Path, ...]
+    explore: bool
+    strategy: str
+    schedules: int | None
+    seconds: float | None
+    seed: int | None
+    replay: str | None
+
+
+class _Options:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        parsed = {name: value for name, value in vars(config.option).items() if value is not None}
+        self.given = vars(config.known_args_namespace) | parsed
+
+    def value(self, name: str) -> Any:
+        given = self.given.get(name)
+        return self.config.getini(name) if given is None else given
+
+    def names(self, name: str) -> tuple[str, ...]:
+        words = [*self.config.getini(name), *(self.given.get(name) or ())]
+        return tuple(
+            dict.fromkeys(each.strip() for word in words for each in word.split(",") if each.strip())
+        )
+
+    def paths(self, name: str) -> tuple[Path, ...]:
+        from_ini = [self.config.rootpath / each for each in self.config.getini(name)]
+        given = [
+            self.config.invocation_params.dir / Path(each).expanduser() for each in self.given.get(name) or ()
+        ]
+        return tuple(dict.fromkeys([*from_ini, *given]))
+
+    def number(
+        self, name: str, parse: Callable[[str], Number], wanted: str, positive: bool = True
+    ) -> Number | None:
+        text = str(self.value(name))
+        if not text:
+            return None
+        try:
+            number = parse(text)
+            if not positive or 0 < number < math.inf:
+                return number
+        except ValueError:
+            pass
+        raise UsageError(f"--{name.replace('_', '-')} must be {wanted}, not {text!r}")
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    options = _Options(config)
+    strategy = options.value("race_strategy") or "auto"
+    if strategy not in STRATEGIES:
+        raise UsageError(f"--race-strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}")
+    if options.given.get("race_replay") == "":
+        raise UsageError("--race-replay needs the token that a failing schedule printed")
+    explore, replay = bool(options.value("race_explore")), options.value("race_replay") or None
+    strict = bool(options.value("race_strict"))
+    return Settings(
+        race=bool(options.value("race")) or (strict and not explore and not replay),
+        strict=strict,
+        includes=options.names("race_include"),
+        excludes=options.names("race_exclude"),
+        reports=options.paths("race_report"),
+        explore=explore,
+        strategy=strategy,
+        schedules=options.number("race_schedules", int, "a whole number above 0"),
+        seconds=options.number("race_seconds", float, "a number of seconds above 0"),
+        seed=options.number("race_seed", int, "a whole number", positive=False),
+        replay=replay,
+    )

@@ -1,0 +1,171 @@
+/* Calls of the functions and methods that instrument/operations.py describes. */
+#include "core.h"
+
+#define CAPACITY 1024
+
+static Operation operations[CAPACITY];
+static int operation_count;
+static PyTypeObject *method_wrapper_type;
+
+typedef struct { PyObject_HEAD PyObject *descriptor, *self; } MethodWrapper;
+
+/* What a function has in common with its bound copies, and the object that it is bound to. */
+static void *identify(PyObject *callable, PyObject **receiver)
+{
+    PyTypeObject *type = Py_TYPE(callable);
+    *receiver = NULL;
+    if (type == &PyMethodDescr_Type)
+        return ((PyMethodDescrObject *)callable)->d_method;
+    if (type == &PyCFunction_Type || type == &PyCMethod_Type) {
+        PyObject *self = ((PyCFunctionObject *)callable)->m_self;
+        *receiver = self && !PyModule_CheckExact(self) ? self : NULL;
+        return ((PyCFunctionObject *)callable)->m_ml;
+    }
+    if (type == &PyMethod_Type) {
+        *receiver = PyMethod_GET_SELF(callable);
+        return PyMethod_GET_FUNCTION(callable);
+    }
+    if (type == method_wrapper_type) {
+        *receiver = ((MethodWrapper *)callable)->self;
+        return ((MethodWrapper *)callable)->descriptor;
+    }
+    return callable;
+}
+
+static Operation *slot_for(void *identity)
+{
+    size_t index = mix((uintptr_t)identity) % CAPACITY;
+    while (operations[index].identity && operations[index].identity != identity)
+        index = (index + 1) % CAPACITY;
+    return &operations[index];
+}
+
+int describe_operation(PyObject *function, int effect, int subject, int key, int reads)
+{
+    if (!method_wrapper_type) {
+        PyObject *sample = PyObject_GetAttrString(Py_None, "__repr__");
+        if (!sample)
+            return -1;
+        method_wrapper_type = Py_TYPE(sample);
+        Py_DECREF(sample);
+    }
+    PyObject *receiver;
+    void *identity = identify(function, &receiver);
+    Operation *operation = slot_for(identity);
+    if (!operation->identity && ++operation_count > CAPACITY / 2) {
+        PyErr_SetString(PyExc_RuntimeError, "too many operations");
+        return -1;
+    }
+    Py_INCREF(function); /* so that the address stays its own */
+    *operation = (Operation){identity, effect, subject, key, reads};
+    return 0;
+}
+
+const Operation *operation_of(PyObject *callable)
+{
+    PyObject *receiver;
+    const Operation *operation = slot_for(identify(callable, &receiver));
+    return operation->identity ? operation : NULL;
+}
+
+bool is_immutable(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    unsigned long values = Py_TPFLAGS_LONG_SUBCLASS | Py_TPFLAGS_UNICODE_SUBCLASS | Py_TPFLAGS_BYTES_SUBCLASS | Py_TPFLAGS_TUPLE_SUBCLASS;
+    return type->tp_flags & values || type == &PyFloat_Type || object == Py_None || type == &PyFrozenSet_Type ||
+           type == &PyRange_Type || type == &PyComplex_Type;
+}
+
+PyObject *call_with_first(PyObject *callable, PyObject *first, PyObject *const *args, size_t nargs, PyObject *kwnames)
+{
+    if (!first)
+        return PyObject_Vectorcall(callable, args, nargs, kwnames);
+    Py_ssize_t positional = PyVectorcall_NARGS(nargs), count = positional + (kwnames ? PyTuple_GET_SIZE(kwnames) : 0);
+    PyObject *few[8], **all = count < 8 ? few : resize(NULL, (count + 1) * sizeof *all);
+    all[0] = first;
+    for (Py_ssize_t index = 0; index < count; index++)
+        all[index + 1] = args[index];
+    PyObject *result = PyObject_Vectorcall(callable, all, positional + 1, kwnames);
+    if (all != few)
+        free(all);
+    return result;
+}
+
+static PyObject *run_call(Action *action)
+{
+    return call_with_first(action->callable, action->first, action->args, action->nargs, action->kwnames);
+}
+
+static PyObject *access_by_name(Site *site, int effect, PyObject *object, PyObject *name, Action *action)
+{
+    Place place;
+    if (!name || !PyUnicode_CheckExact(name) || !locate(object, name, cell_key(PyObject_Hash(name)), &place))
+        return run_call(action);
+    if (notify_place(site, &place, effect) < 0)
+        return NULL;
+    /* `setattr` goes through the class's `__setattr__`; `object.__setattr__` is where that ends. */
+    if (effect != READ_ATTRIBUTE && !(PyCFunction_Check(action->callable) && has_python_setattr(object)))
+        record_place(site, &place, effect, 0);
+    PyObject *result = run_call(action);
+    if (effect == READ_ATTRIBUTE)
+        record_place(site, &place, effect, 0);
+    return result;
+}
+
+static bool has_key_function(PyObject *kwnames)
+{
+    for (Py_ssize_t index = 0; kwnames && index < PyTuple_GET_SIZE(kwnames); index++)
+        if (PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(kwnames, index), "key") == 0)
+            return true;
+    return false;
+}
+
+/* Without a subject, the effect says how the arguments are read: SIZE as a loop would, but atomically;
+ * READ_ALL with a mapping's values too; POP as SIZE, unless a `key` function runs between the items. */
+static int read_argument(Site *site, const Operation *operation, PyObject *argument, PyObject *kwnames)
+{
+    int effect = operation->effect;
+    if (operation->subject >= 0)
+        return read_through(site, argument, READ_ALL, effect == MERGE);
+    if (effect == ITERATE && RELAXED(observing) && PyIter_Check(argument) && !is_one_of(Py_TYPE(argument), view_types) &&
+        notify(site, argument, site->name, OPAQUE_CALL) < 0)
+        return -1;
+    bool stepwise = effect == ITERATE || (effect == POP && has_key_function(kwnames));
+    return read_through(site, argument, stepwise ? ITERATE : READ_ALL, effect == READ_ALL);
+}
+
+/* `receiver` is given where `callable` is unbound and the call does not pass it. */
+PyObject *call_operation(Site *site, const Operation *operation, PyObject *callable, PyObject *receiver,
+                         PyObject *const *args, size_t nargs, PyObject *kwnames)
+{
+    enum { MAX_ARGUMENTS = 4 };
+    Action action = {.run = run_call, .callable = callable, .first = receiver, .args = args, .nargs = nargs, .kwnames = kwnames};
+    PyObject *given[MAX_ARGUMENTS] = {receiver};
+    if (!receiver)
+        identify(callable, &given[0]);
+    int count = given[0] != NULL;
+    for (Py_ssize_t index = 0; index < PyVectorcall_NARGS(nargs) && count < MAX_ARGUMENTS; index++)
+        given[count++] = args[index];
+    if (!operation)
+        return given[0] && RELAXED(observing) && notify(site, given[0], site->name, OPAQUE_CALL) < 0 ? NULL : run_call(&action);
+
+    PyObject *subject = operation->subject >= 0 ? given[operation->subject] : NULL;
+    PyObject *key = operation->key >= 0 ? given[operation->key] : NULL, *source = NULL;
+    if (operation->effect <= DELETE_ATTRIBUTE)
+        return subject ? access_by_name(site, operation->effect, subject, key, &action) : run_call(&action);
+    for (int index = 0; index < count; index++) {
+        if (operation->reads & 1 << index) {
+            source = given[index];
+            if (read_argument(site, operation, source, kwnames) < 0)
+                return NULL;
+        }
+    }
+    if (!subject)
+        return run_call(&action);
+    bool is_len = operation->effect == SIZE && PyCFunction_Check(callable);
+    if (!family_of(subject))
+        return is_len && read_through(site, subject, SIZE, false) < 0 ? NULL : run_call(&action);
+    if (is_len && !is_native(subject, LEN))
+        return run_call(&action);
+    return operate(site, operation->effect, subject, key, source, &action);
+}

@@ -1,0 +1,360 @@
+/* The access check: which earlier accesses of a location are unordered with this one?
+ *
+ * A cell keeps the latest access of each kind that nothing later is known to follow. As in FastTrack
+ * (Flanagan and Freund, 2009) each is one epoch, and a cell of ordered accesses stays small; keeping
+ * the kinds apart makes a race's class independent of which thread ran first. A racy read orders
+ * what came before the write that it saw, as in SHB (Mathur, Kini and Viswanathan, 2018).
+ * What a race means is decided in findings/rules.py.
+ */
+#include "core.h"
+
+#define READ_TAGS (FEEDS | RETURNED | CHECKS | PICKS | DEREFERENCES | FILLS | ITERATES)
+#define WRITE_TAGS (UPDATES | HANDED | RELAYS | CHECKS | CLEARS | EMPTIES)
+#define MAY_BE_DEPENDED_ON (FEEDS | RETURNED)
+#define MAY_DEPEND (UPDATES | HANDED | RELAYS)
+#define MAX_RACES 16
+
+typedef struct { Record earlier, later, dependent; bool one_location; } Race;
+
+typedef struct {
+    Access *access;
+    Thread *thread;
+    Shadow *shadow;
+    Record record;
+    bool soft_edges_count;
+    int race_count;
+    Race races[MAX_RACES];
+} Check;
+
+static inline int conflicts_of(int extent)
+{
+    return (extent & READS_SHAPE ? RESHAPES : 0) | (extent & READS_ITEMS ? WRITES_ITEMS | WRITES_AN_ITEM : 0) |
+           (extent & WRITES_ITEMS ? READS_ITEMS | WRITES_ITEMS | WRITES_AN_ITEM : 0) |
+           (extent & WRITES_AN_ITEM ? READS_ITEMS | WRITES_ITEMS : 0) | (extent & RESHAPES ? READS_SHAPE | RESHAPES : 0);
+}
+
+static uint64_t signature_of(const Record *record)
+{
+    return mix((uint64_t)record->context << 24 | record->tags << 8 | record->extent);
+}
+
+static void add_race(Check *check, Race race)
+{
+    uint64_t signature = mix(signature_of(&race.earlier) + 1) + signature_of(&race.later);
+    signature = mix(signature) + race.dependent.context * 4ull + race.one_location * 2 + (race.earlier.item == race.later.item);
+    if (check->race_count < MAX_RACES && first_report(signature))
+        check->races[check->race_count++] = race;
+}
+
+static Suspicion *find_suspicion(Rare *rare, uint64_t key, uint32_t slot)
+{
+    for (uint32_t index = 0; index < rare->suspicion_count; index++)
+        if (rare->suspicions[index].key == key && rare->suspicions[index].read.slot == slot)
+            return &rare->suspicions[index];
+    return NULL;
+}
+
+static void suspect(Shadow *shadow, uint64_t key, const Record *read, const Record *rival)
+{
+    enum { MAX_SUSPICIONS = 64 };
+    Rare *rare = need_rare(shadow);
+    Suspicion *suspicion = find_suspicion(rare, key, read->slot);
+    if (!suspicion && rare->suspicion_count == MAX_SUSPICIONS)
+        suspicion = &rare->suspicions[mix(key + read->slot) % MAX_SUSPICIONS];
+    if (!suspicion) {
+        MAKE_ROOM(rare->suspicions, rare->suspicion_count);
+        suspicion = &rare->suspicions[rare->suspicion_count++];
+    }
+    *suspicion = (Suspicion){key, *read, *rival};
+}
+
+/* A dependent write confirms the suspicion against its thread's last read; a new read lifts it. */
+static Py_NO_INLINE void resolve_suspicion(Check *check, uint64_t key)
+{
+    Rare *rare = check->shadow->rare;
+    Suspicion *suspicion = find_suspicion(rare, key, check->record.slot);
+    if (!suspicion)
+        return;
+    if (check->record.tags & MAY_DEPEND && suspicion->read.time > RELAXED(floor_time))
+        add_race(check, (Race){suspicion->rival, suspicion->read, check->record, key != HEADER});
+    *suspicion = rare->suspicions[--rare->suspicion_count];
+}
+
+/* For a conflicting access that no synchronisation orders. */
+static Py_NO_INLINE void judge(Check *check, Cell *cell, const Record *earlier, bool one_location)
+{
+    bool softly_ordered = earlier->time <= known(check->thread->clock, earlier->slot).soft;
+    if ((softly_ordered && check->soft_edges_count && !cell->raced) || in_finished_import(earlier->slot, earlier->time))
+        return;
+    const Record *later = &check->record;
+    add_race(check, (Race){.earlier = *earlier, .later = *later, .one_location = one_location});
+    if (earlier->tags & MAY_BE_DEPENDED_ON)
+        suspect(check->shadow, cell->key, earlier, later);
+    if (later->tags & MAY_BE_DEPENDED_ON)
+        suspect(check->shadow, cell->key, later, earlier);
+    /* The edge that a racy read gives must not order its own location, or its own container. */
+    cell->raced = true;
+    if (check->access->sort == AN_ITEM)
+        need_rare(check->shadow)->raced_at = RELAXED(floor_time) + 1;
+}
+
+static inline bool is_ordered(const Check *check, const Record *earlier)
+{
+    return earlier->slot == check->record.slot || earlier->time <= known(check->thread->clock, earlier->slot).hard ||
+           earlier->time <= RELAXED(floor_time);
+}
+
+static Py_NO_INLINE void follow_writes(Thread *thread, Cell *cell, int extents)
+{
+    clock_join(&thread->clock, cell->published, false);
+    Record *records = records_of(cell);
+    for (uint32_t index = 0; index < cell->count; index++)
+        if (records[index].extent & extents && records[index].slot != thread->slot)
+            clock_advance(&thread->clock, records[index].slot, records[index].time, false);
+}
+
+/* A write can only have come from a value returned earlier if this thread read one since its last write. */
+static bool returned_since_last_write(Cell *cell, uint32_t slot)
+{
+    uint64_t returned = 0, written = RELAXED(floor_time);
+    Record *records = records_of(cell);
+    for (uint32_t index = 0; index < cell->count; index++) {
+        Record *record = &records[index];
+        if (record->slot == slot && record->extent & WRITES)
+            written = Py_MAX(written, (uint64_t)record->time);
+        else if (record->slot == slot && record->tags & RETURNED)
+            returned = Py_MAX(returned, (uint64_t)record->time);
+    }
+    return returned > written;
+}
+
+static Py_NO_INLINE void grow_records(Cell *cell)
+{
+    Record *many = resize(cell->capacity ? cell->many : NULL, 2 * cell->count * sizeof(Record));
+    if (!cell->capacity)
+        memcpy(many, cell->few, sizeof cell->few);
+    cell->many = many;
+    cell->capacity = 2 * cell->count;
+}
+
+static inline void set_extent(Check *check, int extent)
+{
+    check->record.extent = extent;
+    check->record.tags = check->access->tags & (extent & WRITES ? WRITE_TAGS : READ_TAGS);
+}
+
+static inline void check_and_record(Check *check, Cell *cell, int extent)
+{
+    Record *record = &check->record;
+    bool writes = extent & WRITES, is_header = cell->key == HEADER;
+    set_extent(check, extent);
+    if (record->tags & (HANDED | RELAYS) && !returned_since_last_write(cell, record->slot))
+        record->tags &= ~(HANDED | RELAYS);
+    if (check->shadow->rare && record->tags & (MAY_DEPEND | MAY_BE_DEPENDED_ON))
+        resolve_suspicion(check, cell->key);
+
+    int conflicts = conflicts_of(extent), tags = record->tags, unordered_writes = 0;
+    uint64_t floor = RELAXED(floor_time);
+    uint32_t kept = 0, current = 0;
+    Record *records = records_of(cell);
+    for (uint32_t index = 0; index < cell->count; index++) {
+        Record earlier = records[index];
+        if (earlier.time <= floor)
+            continue;
+        current++;
+        if (!is_ordered(check, &earlier)) {
+            unordered_writes |= earlier.extent & WRITES;
+            if (earlier.extent & conflicts)
+                judge(check, cell, &records[index], !is_header);
+        }
+        else if (earlier.extent == extent && earlier.tags == tags)
+            continue;
+        else if (writes && !is_header && !(earlier.tags & ~FEEDS) && !(earlier.extent & REMOVES))
+            continue; /* Whatever races with it races with this write, and no less harmfully. */
+        records[kept++] = earlier;
+    }
+    cell->count = kept;
+    if (!current)
+        cell->raced = false;
+    if (unordered_writes & conflicts && check->access->sees_value)
+        follow_writes(check->thread, cell, conflicts & WRITES);
+    if (kept == (cell->capacity ? cell->capacity : 2))
+        grow_records(cell);
+    records_of(cell)[cell->count++] = *record;
+
+    if (writes && is_header && unordered_writes)
+        clock_join(&cell->published, check->thread->clock, false); /* A reader may see any of those writes. */
+    else if (writes && cell->published != check->thread->clock) {
+        clock_drop(cell->published);
+        cell->published = clock_share(check->thread->clock);
+    }
+}
+
+/* An item is touched too by whatever rewrote its whole container, and an append may have made it. */
+static inline void check_item_against_header(Check *check, int extent)
+{
+    Cell *header = find_cell(check->shadow, HEADER);
+    if (!header)
+        return;
+    Record *records = records_of(header);
+    int followed = 0;
+    for (uint32_t index = 0; index < header->count; index++) {
+        Record *earlier = &records[index];
+        if (!(earlier->extent & (WRITES_ITEMS | INSERTS)) || is_ordered(check, earlier))
+            continue;
+        if (earlier->extent & WRITES_ITEMS) {
+            set_extent(check, extent);
+            judge(check, header, earlier, false);
+            followed |= WRITES_ITEMS;
+        }
+        else if (earlier->item == ANY_ITEM)
+            followed |= INSERTS;
+    }
+    if (followed && check->access->sees_value)
+        follow_writes(check->thread, header, followed);
+}
+
+/* From here on the header answers for the items, so each of their cells is visited once. */
+static Py_NO_INLINE void check_every_item(Check *check)
+{
+    Shadow *shadow = check->shadow;
+    for (uint32_t index = 0; index < shadow->capacity; index++) {
+        Cell *cell = &shadow->cells[index];
+        Record *records = records_of(cell);
+        for (uint32_t each = 0; cell->key != HEADER && each < cell->count; each++)
+            if (!is_ordered(check, &records[each]))
+                judge(check, cell, &records[each], false);
+    }
+    drop_item_cells(shadow);
+}
+
+/* The object came by a way that is not instrumented, such as a cache written in C. That way must
+ * have ordered its making, though nothing tells up to which point. */
+static Py_NO_INLINE void trust_publication(Thread *thread, Shadow *shadow)
+{
+    clock_advance(&thread->clock, shadow->creator, slot_time(shadow->creator), false);
+    for (uint32_t index = 0; index < shadow->capacity && index < 16; index++)
+        clock_join(&thread->clock, shadow->cells[index].published, false);
+}
+
+static void check_watched_loop(Check *check)
+{
+    Rare *rare = check->shadow->rare;
+    uint64_t *seen = check->access->reshapes;
+    if (check->record.extent & RESHAPES) {
+        rare->reshapes++;
+        rare->last_reshape = check->record;
+    }
+    else if (seen) {
+        if (*seen && *seen != rare->reshapes + 1 && rare->last_reshape.time > RELAXED(floor_time))
+            add_race(check, (Race){.earlier = rare->last_reshape, .later = check->record});
+        *seen = rare->reshapes + 1;
+    }
+}
+
+/* Go's rules: a map is one location, and a slice is a header and separate elements. */
+static void coarsen(Access *access, uint64_t *cell, int *header_extent, int *item)
+{
+    *header_extent |= READS_SHAPE;
+    if (family_of(access->object) != SEQUENCE) {
+        *header_extent |= (access->cell_extent | *header_extent) & WRITES ? WRITES_ITEMS : READS_ITEMS;
+        if (*item == ITEM_WITH_OWN_CELL)
+            *item = 2 + (*cell >> 8) % 4094;
+        *cell = 0;
+    }
+}
+
+PyObject *describe_record(const Record *record)
+{
+    if (!record->time)
+        Py_RETURN_NONE;
+    return Py_BuildValue("(IKIiii)", (unsigned)record->slot, (unsigned long long)record->time, record->context,
+                         (int)record->tags, (int)record->extent, (int)record->item);
+}
+
+static PyObject *name_owner(const Access *access)
+{
+    PyObject *object = access->object;
+    if (access->sort != A_GLOBAL)
+        return PyType_GetName(PyType_Check(object) ? (PyTypeObject *)object : Py_TYPE(object));
+    PyObject *name = PyMapping_GetItemString(object, "__name__");
+    if (name && PyUnicode_CheckExact(name))
+        return name;
+    Py_XDECREF(name);
+    PyErr_Clear();
+    return PyUnicode_FromString("");
+}
+
+static Py_NO_INLINE void report(const Check *check, PyObject *label)
+{
+    SAVE_ERROR;
+    const Access *access = check->access;
+    PyObject *key = access->key;
+    /* Other keys could be kept alive too long, or run code when they are shown. */
+    if (!key || !(PyUnicode_CheckExact(key) || PyLong_CheckExact(key) || PyBytes_CheckExact(key)))
+        key = Py_None;
+    for (int index = 0; index < check->race_count; index++) {
+        const Race *race = &check->races[index];
+        emit(Py_BuildValue("(siNOOONNN)", "race", access->sort, name_owner(access), key, label ? label : Py_None,
+                           race->one_location ? Py_True : Py_False, describe_record(&race->earlier),
+                           describe_record(&race->later), describe_record(&race->dependent)));
+    }
+    RESTORE_ERROR;
+}
+
+void check_access(Access *access)
+{
+    Thread *thread = this_thread();
+    if (!thread)
+        return;
+    if (!thread->counted)
+        count_thread(thread);
+    uint32_t context = current_context(thread, access->site);
+    Shadow *shadow = open_shadow(access->object);
+    if (!shadow)
+        return;
+
+    uint64_t time = RELAXED(thread->time), floor = RELAXED(floor_time), cell = access->cell;
+    if (access->tags & FRESH && !shadow->count) {
+        shadow->born = time;
+        shadow->creator = thread->slot;
+    }
+    else if (shadow->born > floor && shadow->creator != thread->slot &&
+             shadow->born > known(thread->clock, shadow->creator).soft)
+        trust_publication(thread, shadow);
+
+    int header_extent = access->header_extent, item = access->item;
+    if (shadow->watched && access->sort == AN_ITEM)
+        coarsen(access, &cell, &header_extent, &item);
+
+    Check check;
+    check.access = access;
+    check.thread = thread;
+    check.shadow = shadow;
+    check.race_count = 0;
+    check.record = (Record){.time = time, .slot = thread->slot, .item = item, .context = context};
+    check.soft_edges_count = !shadow->watched && !(access->sort == AN_ITEM && shadow->rare && shadow->rare->raced_at > floor);
+
+    if (cell) {
+        if (access->sort == AN_ITEM && !(access->cell_extent & WRITES))
+            check_item_against_header(&check, access->cell_extent);
+        check_and_record(&check, need_cell(shadow, access->object, cell), access->cell_extent);
+    }
+    if (header_extent) {
+        check_and_record(&check, need_cell(shadow, access->object, HEADER), header_extent);
+        if (header_extent & WRITES_ITEMS && shadow->count > 1)
+            check_every_item(&check);
+        if (shadow->watched)
+            check_watched_loop(&check);
+    }
+    access->deep = shadow->deep;
+    access->label = shadow->watched ? shadow->rare->label : NULL;
+    close_shadow(access->object);
+
+    thread->last_access = time;
+    /* What follows a write must not be ordered by a read that sees it. */
+    if ((access->cell_extent | header_extent) & WRITES)
+        SET_RELAXED(thread->time, time + 1);
+    if (check.race_count)
+        report(&check, access->label);
+}

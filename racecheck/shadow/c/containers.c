@@ -1,0 +1,397 @@
+/* Runs an operation on a built-in container, and records what it turned out to do. */
+#include "core.h"
+
+PyObject *container_types, *view_types, *adapter_types, *queue_types;
+
+static PyObject *special_names[SPECIALS];
+
+#ifdef Py_GIL_DISABLED
+/* An operation and its record must look atomic: a reader that sees a write must find it recorded. */
+#define ATOMICALLY(container, statement) \
+    if (RELAXED(observing)) { statement; } \
+    else { Py_BEGIN_CRITICAL_SECTION(container); statement; Py_END_CRITICAL_SECTION(); }
+#else
+#define ATOMICALLY(container, statement) { statement; }
+#endif
+
+int containers_init(void)
+{
+    static const char *const names[] = {
+        "__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__", "__bool__", "__iter__", "__missing__",
+    };
+    for (int index = 0; index < SPECIALS; index++)
+        if (!(special_names[index] = PyUnicode_InternFromString(names[index])))
+            return -1;
+    return (container_types = view_types = adapter_types = queue_types = PyTuple_New(0)) ? 0 : -1;
+}
+
+bool is_one_of(PyTypeObject *type, PyObject *types)
+{
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(types); index++)
+        if (PyTuple_GET_ITEM(types, index) == (PyObject *)type)
+            return true;
+    return false;
+}
+
+int family_of(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    if (PyDict_Check(object))
+        return MAPPING;
+    if (PyList_Check(object))
+        return SEQUENCE;
+    if (!type->tp_as_sequence || !type->tp_as_sequence->sq_length ||
+        type->tp_flags & (Py_TPFLAGS_TUPLE_SUBCLASS | Py_TPFLAGS_UNICODE_SUBCLASS | Py_TPFLAGS_BYTES_SUBCLASS))
+        return NOT_A_CONTAINER;
+    for (; type; type = type->tp_base) {
+        if (type == &PySet_Type)
+            return MEMBERS;
+        if (is_one_of(type, container_types))
+            return SEQUENCE;
+    }
+    return NOT_A_CONTAINER;
+}
+
+Py_ssize_t size_of(PyObject *container)
+{
+    if (PyDict_Check(container))
+        return PyDict_GET_SIZE(container);
+    return !PyList_Check(container) && PySet_Check(container) ? PySet_GET_SIZE(container) : Py_SIZE(container);
+}
+
+/* A subclass's own method may take a lock first. What it then does is seen when it calls its base. */
+bool is_native(PyObject *container, int special)
+{
+    if (PyType_HasFeature(Py_TYPE(container), Py_TPFLAGS_IMMUTABLETYPE))
+        return true;
+    PyObject *method = type_lookup(Py_TYPE(container), special_names[special]);
+    bool native = !method || Py_IS_TYPE(method, &PyWrapperDescr_Type) || Py_IS_TYPE(method, &PyMethodDescr_Type);
+    Py_XDECREF(method);
+    return native;
+}
+
+static bool fills_itself(PyObject *container)
+{
+    PyObject *method = PyDict_CheckExact(container) ? NULL : type_lookup(Py_TYPE(container), special_names[MISSING]);
+    bool fills = method && Py_IS_TYPE(method, &PyMethodDescr_Type);
+    Py_XDECREF(method);
+    return fills;
+}
+
+/* The containers behind a view or an iterator, found as the collector would find them. */
+
+typedef struct { Sources *sources; int depth; bool keys_only; } Search;
+
+static void search_iterable(PyObject *iterable, Sources *sources, int depth);
+
+static int visit_view(PyObject *referent, Search *search)
+{
+    Sources *sources = search->sources;
+    if (!family_of(referent) || sources->count == MAX_SOURCES)
+        return 0;
+    sources->keys_only[sources->count] = search->keys_only;
+    sources->of[sources->count++] = Py_NewRef(referent);
+    return 1;
+}
+
+static int visit_adapter(PyObject *referent, Search *search)
+{
+    if (PyTuple_CheckExact(referent)) {
+        for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(referent) && index < MAX_SOURCES; index++)
+            if (PyIter_Check(PyTuple_GET_ITEM(referent, index)))
+                search_iterable(PyTuple_GET_ITEM(referent, index), search->sources, search->depth + 1);
+    }
+    else if (PyIter_Check(referent))
+        search_iterable(referent, search->sources, search->depth + 1);
+    else if (PyFunction_Check(referent) || PyMethod_Check(referent))
+        search->sources->calls_back = true;
+    return 0;
+}
+
+static void search_iterable(PyObject *iterable, Sources *sources, int depth)
+{
+    PyTypeObject *type = Py_TYPE(iterable);
+    Search search = {sources, depth, false};
+    if (family_of(iterable)) {
+        search.keys_only = PyDict_Check(iterable);
+        if (is_native(iterable, ITER))
+            visit_view(iterable, &search);
+    }
+    else if (!type->tp_iter || !type->tp_traverse || PyTuple_Check(iterable) || PyGen_CheckExact(iterable) || depth > 4)
+        return;
+    else if (is_one_of(type, view_types)) {
+        search.keys_only = PyDictKeys_Check(iterable) || type == &PyDictIterKey_Type || type == &PyDictRevIterKey_Type;
+        type->tp_traverse(iterable, (visitproc)visit_view, &search);
+    }
+    else if (is_one_of(type, adapter_types))
+        type->tp_traverse(iterable, (visitproc)visit_adapter, &search);
+}
+
+void find_sources(PyObject *iterable, Sources *sources)
+{
+    sources->count = 0;
+    sources->calls_back = false;
+    search_iterable(iterable, sources, 0);
+}
+
+void release_sources(Sources *sources)
+{
+    while (sources->count) {
+        sources->count--;
+        Py_DECREF(sources->of[sources->count]);
+    }
+}
+
+static Access access_to(Site *site, PyObject *container, PyObject *key)
+{
+    return (Access){.site = site, .sort = AN_ITEM, .tags = site->tags, .object = container, .key = key};
+}
+
+void record_read(Site *site, PyObject *container, int effect, bool keys_only, uint64_t *reshapes)
+{
+    if (!RELAXED(recording))
+        return;
+    Access access = access_to(site, container, NULL);
+    access.header_extent = READS_SHAPE | (effect == SIZE || keys_only ? 0 : READS_ITEMS);
+    access.sees_value = true;
+    access.reshapes = reshapes;
+    if (effect == ITERATE)
+        access.tags = ITERATES | (access.tags & FRESH);
+    ATOMICALLY(container, check_access(&access));
+}
+
+static int notify_sources(Site *site, Sources *sources, int effect)
+{
+    for (int index = 0; RELAXED(observing) && index < sources->count; index++)
+        if (notify(site, sources->of[index], NULL, effect) < 0)
+            return -1;
+    return 0;
+}
+
+/* Announces and records a read of all that `iterable` yields. */
+int read_through(Site *site, PyObject *iterable, int effect, bool values_too)
+{
+    Sources sources;
+    find_sources(iterable, &sources);
+    if (sources.calls_back && effect == READ_ALL)
+        effect = ITERATE;
+    int status = notify_sources(site, &sources, effect);
+    for (int index = 0; status == 0 && index < sources.count; index++) {
+        bool keys_only = sources.keys_only[index] && !(values_too && sources.of[index] == iterable);
+        record_read(site, sources.of[index], effect, keys_only, NULL);
+    }
+    release_sources(&sources);
+    return status;
+}
+
+typedef struct {
+    Access access;
+    int effect, family;
+    Py_ssize_t before, after;
+    PyObject *source, *result;
+} Outcome;
+
+static void touch_item(Outcome *outcome, int change, bool writes)
+{
+    Access *access = &outcome->access;
+    access->cell_extent = writes ? WRITES_ITEMS | change : READS_ITEMS;
+    access->header_extent |= writes ? WRITES_AN_ITEM | change : 0;
+    access->sees_value = !writes || change == REMOVES;
+}
+
+static void touch_whole(Outcome *outcome, bool may_reorder)
+{
+    Access *access = &outcome->access;
+    access->cell = 0;
+    access->sees_value = outcome->after <= outcome->before;
+    if (outcome->after < outcome->before)
+        access->header_extent = WRITES_ITEMS | REMOVES;
+    else if (outcome->after > outcome->before)
+        access->header_extent = WRITES_ITEMS | INSERTS | REORDERS;
+    else if (may_reorder && outcome->result && outcome->after)
+        access->header_extent = WRITES_ITEMS | REORDERS;
+    else
+        access->header_extent = READS_SHAPE | (outcome->effect == REMOVE ? READS_ITEMS : 0);
+}
+
+/* `update` writes just the keys that it was given, where those can be listed. */
+static void record_merge(Outcome *outcome)
+{
+    enum { MAX_KEYS = 32 };
+    Access *access = &outcome->access;
+    int change = outcome->after > outcome->before ? INSERTS : 0;
+    PyObject *source = outcome->source, *keys = NULL;
+    if (outcome->result && source && outcome->family == MAPPING && PyDict_CheckExact(source) && size_of(source) <= MAX_KEYS)
+        keys = PyDict_Keys(source);
+    for (Py_ssize_t index = 0; keys && index < PyList_GET_SIZE(keys); index++) {
+        bool exact;
+        Access item = *access;
+        item.cell = fingerprint(item.key = PyList_GET_ITEM(keys, index), &exact);
+        item.cell_extent = WRITES_ITEMS;
+        item.header_extent = WRITES_AN_ITEM;
+        item.item = ITEM_WITH_OWN_CELL;
+        check_access(&item);
+    }
+    access->header_extent = change || outcome->family == MAPPING ? WRITES_AN_ITEM | change : READS_SHAPE;
+    Py_XDECREF(keys);
+}
+
+static void describe_keyed(Outcome *outcome)
+{
+    Access *access = &outcome->access;
+    bool grew = outcome->after > outcome->before, shrank = outcome->after < outcome->before, exact;
+    switch (outcome->effect) {
+    case GET: case CONTAINS:
+        return touch_item(outcome, 0, false);
+    case GET_OR_FILL: case ADD:
+        return touch_item(outcome, INSERTS, grew);
+    case SET:
+        return touch_item(outcome, grew ? INSERTS : 0, outcome->result != NULL);
+    case DELETE: case REMOVE:
+        return touch_item(outcome, REMOVES, shrank);
+    case MOVE:
+        access->header_extent = outcome->result ? REORDERS : 0;
+        return touch_item(outcome, 0, false);
+    case MERGE:
+        return record_merge(outcome);
+    case POP:
+        if (shrank && outcome->result && (outcome->family == MEMBERS || PyTuple_Check(outcome->result))) {
+            PyObject *key = outcome->family == MEMBERS ? outcome->result : PyTuple_GET_ITEM(outcome->result, 0);
+            access->cell = fingerprint(key, &exact);
+            return touch_item(outcome, REMOVES, true);
+        }
+        /* fall through */
+    default:
+        touch_whole(outcome, false);
+        if (access->tags & UPDATES) /* counting into a Counter */
+            access->header_extent |= WRITES_ITEMS;
+    }
+}
+
+static void describe_indexed(Outcome *outcome)
+{
+    Access *access = &outcome->access;
+    PyObject *key = access->key;
+    int effect = outcome->effect;
+    if ((effect == GET || effect == SET) && PyLong_Check(key) && outcome->result) {
+        Py_ssize_t index = PyLong_AsSsize_t(key);
+        access->cell = cell_key(index < 0 ? index + outcome->before : index);
+        access->item = index < 0 ? ANY_ITEM : ITEM_WITH_OWN_CELL;
+        access->header_extent = index < 0 ? READS_SHAPE : 0;
+        return touch_item(outcome, 0, effect == SET);
+    }
+    access->key = NULL;
+    if (effect == GET || effect == CONTAINS) {
+        access->header_extent = READS_SHAPE | (outcome->result ? READS_ITEMS : 0);
+        access->sees_value = true;
+    }
+    else if (effect == APPEND && outcome->after > outcome->before)
+        access->header_extent = WRITES_AN_ITEM | INSERTS;
+    else if (effect == POP && outcome->after < outcome->before) {
+        access->header_extent = WRITES_AN_ITEM | REMOVES;
+        access->sees_value = true;
+    }
+    else if (effect == APPEND) /* nothing was added, unless a full deque moved up */
+        touch_whole(outcome, !PyList_Check(access->object) && !outcome->source);
+    else
+        touch_whole(outcome, effect != REMOVE && effect != DELETE);
+}
+
+static void record_outcome(Outcome *outcome)
+{
+    /* Recording may have begun while the operation ran. */
+    if (outcome->family != SEQUENCE && outcome->access.key && !outcome->access.cell)
+        return;
+    (outcome->family == SEQUENCE ? describe_indexed : describe_keyed)(outcome);
+    check_access(&outcome->access);
+}
+
+static void run_and_record(Outcome *outcome, Action *action)
+{
+    outcome->before = size_of(outcome->access.object);
+    outcome->result = action->run(action);
+    outcome->after = size_of(outcome->access.object);
+    if (RELAXED(recording))
+        record_outcome(outcome);
+}
+
+/* For a change that is recorded before it is made, since nothing runs after it or it takes its time. */
+static void record_in_advance(Site *site, PyObject *container, int extent)
+{
+    Access access = access_to(site, container, NULL);
+    access.header_extent = extent;
+    if (RELAXED(recording))
+        check_access(&access);
+}
+
+int foresee_change(Site *site, PyObject *container, PyObject *source)
+{
+    int family = family_of(container), effect = family == SEQUENCE ? APPEND : family == MAPPING ? MERGE : REARRANGE;
+    if (read_through(site, source, READ_ALL, true) < 0 || (RELAXED(observing) && notify(site, container, NULL, effect) < 0))
+        return -1;
+    if (!family_of(source) || size_of(source))
+        record_in_advance(site, container, WRITES_AN_ITEM | INSERTS);
+    return 0;
+}
+
+/* Whatever goes into or comes out of a deeply watched container is watched too. */
+static void adopt_items(const Outcome *outcome, const Action *action)
+{
+    PyObject *label = outcome->access.label;
+    adopt(outcome->result, label, Py_None, true);
+    if (action->third)
+        adopt(action->third, label, Py_None, true);
+    bool stores = outcome->effect == ADD || outcome->after > outcome->before;
+    for (Py_ssize_t index = 0; stores && index < PyVectorcall_NARGS(action->nargs); index++)
+        adopt(action->args[index], label, Py_None, true);
+}
+
+PyObject *operate(Site *site, int effect, PyObject *container, PyObject *key, PyObject *source, Action *action)
+{
+    int family = family_of(container);
+    if (effect == GET_OR_FILL && (family != MAPPING || !fills_itself(container)))
+        effect = GET;
+    if (effect == DELETE && !key)
+        effect = POP;
+    if (effect <= MOVE && !key)
+        return action->run(action); /* a wrong call */
+    if (RELAXED(observing) && notify(site, container, key, effect) < 0)
+        return NULL;
+    if (effect == SIZE || effect == READ_ALL || effect == ITERATE) {
+        PyObject *result = action->run(action);
+        record_read(site, container, effect, false, NULL);
+        return result;
+    }
+    if (effect == SORT)
+        record_in_advance(site, container, WRITES_ITEMS | REORDERS);
+
+    Outcome outcome = {access_to(site, container, key), effect, family, .source = source};
+    outcome.access.tags &= ~action->dropped_tags;
+    if (key && RELAXED(recording)) {
+        bool exact = true;
+        if (family != SEQUENCE) {
+            outcome.access.cell = fingerprint(key, &exact);
+            outcome.access.item = ITEM_WITH_OWN_CELL;
+        }
+        else if (effect == CONTAINS || effect == REMOVE) {
+            uint64_t value = fingerprint(key, &exact);
+            outcome.access.item = exact ? 2 + (value >> 8) % 4094 : ANY_ITEM;
+        }
+    }
+    if (source) {
+        /* CPython locks both objects for these, which would be slow under a lock of ours. */
+#ifdef Py_GIL_DISABLED
+        record_in_advance(site, container, effect == APPEND ? WRITES_AN_ITEM : 0);
+#endif
+        run_and_record(&outcome, action);
+    }
+    else
+        ATOMICALLY(container, run_and_record(&outcome, action));
+
+    if (outcome.access.deep && outcome.result)
+        adopt_items(&outcome, action);
+    /* A list looks empty while its keys are computed, and is written again at the end. */
+    if (effect == SORT && action->kwnames && outcome.result && RELAXED(observing) && notify(site, container, NULL, effect) < 0)
+        Py_CLEAR(outcome.result);
+    return outcome.result;
+}

@@ -1,0 +1,373 @@
+/* What the files of the shadow core share.
+ *
+ * Locking: with a GIL there is none, since nothing here lets go of it in mid-update. Without one,
+ * each structure has a spin lock. No Python code runs and no Python object is made or freed under
+ * a spin lock, so a holder is never stopped by the collector or by fork. A stripe of the shadow
+ * table may be held while another lock is taken, never the reverse.
+ */
+#ifndef RACECHECK_CORE_H
+#define RACECHECK_CORE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <structmember.h>
+
+/* These five mirror shadow/effects.py and findings/touches.py. */
+enum Effect {
+    READ_ATTRIBUTE, WRITE_ATTRIBUTE, DELETE_ATTRIBUTE, GET, GET_OR_FILL, CONTAINS, SET, ADD, DELETE, REMOVE,
+    MOVE, SIZE, READ_ALL, ITERATE, APPEND, POP, MERGE, REARRANGE, SORT, OPAQUE_CALL,
+};
+enum Hook {
+    HOOK_LOAD, HOOK_STORE, HOOK_DELETE, HOOK_AUGMENT, HOOK_METHOD, HOOK_CALL, HOOK_LOAD_ITEM, HOOK_STORE_ITEM,
+    HOOK_AUGMENT_ITEM, HOOK_CONTAINS, HOOK_TRUTH, HOOK_OPERAND, HOOK_ITERATE, HOOK_IN_PLACE, HOOK_LOAD_GLOBAL,
+    HOOK_STORE_GLOBAL, HOOK_DELETE_GLOBAL, HOOK_LOAD_CELL, HOOK_STORE_CELL, HOOK_DELETE_CELL,
+};
+enum Tag {
+    FEEDS = 1 << 0, UPDATES = 1 << 1, RETURNED = 1 << 2, HANDED = 1 << 3, RELAYS = 1 << 4, CHECKS = 1 << 5,
+    PICKS = 1 << 6, DEREFERENCES = 1 << 7, FILLS = 1 << 8, CLEARS = 1 << 9, EMPTIES = 1 << 10,
+    ITERATES = 1 << 11, FRESH = 1 << 12, BORROWED = 1 << 13,
+};
+enum Extent {
+    READS_SHAPE = 1 << 0, READS_ITEMS = 1 << 1, WRITES_ITEMS = 1 << 2, WRITES_AN_ITEM = 1 << 3,
+    INSERTS = 1 << 4, REMOVES = 1 << 5, REORDERS = 1 << 6,
+};
+enum Mark { MARK_NONE, MARK_CHECKED, MARK_BORROWED, MARK_BOOKKEEPING, MARK_QUEUE, MARK_CONDITION, MARK_WAITER };
+
+#define RESHAPES (INSERTS | REMOVES | REORDERS)
+#define WRITES (WRITES_ITEMS | WRITES_AN_ITEM | RESHAPES)
+
+#define RELAXED(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
+#define SET_RELAXED(variable, value) atomic_store_explicit(&(variable), (value), memory_order_relaxed)
+
+typedef atomic_bool Spin;
+#ifdef Py_GIL_DISABLED
+#include <sched.h>
+static inline void spin_lock(Spin *lock)
+{
+    while (atomic_exchange_explicit(lock, true, memory_order_acquire))
+        for (int tries = 0; RELAXED(*lock); tries++)
+            if (tries > 200)
+                sched_yield();
+}
+static inline void spin_unlock(Spin *lock) { atomic_store_explicit(lock, false, memory_order_release); }
+#else
+static inline void spin_lock(Spin *lock) { (void)lock; }
+static inline void spin_unlock(Spin *lock) { (void)lock; }
+#endif
+
+static inline uint64_t mix(uint64_t value)
+{
+    value = (value ^ (value >> 32)) * 0x9E3779B97F4A7C15u;
+    return value ^ (value >> 29);
+}
+
+static inline void *resize(void *block, size_t bytes)
+{
+    if (!(block = realloc(block, bytes)))
+        Py_FatalError("racecheck is out of memory");
+    return block;
+}
+
+static inline void *zeroed(size_t bytes) { return memset(resize(NULL, bytes), 0, bytes); }
+
+/* Makes room for one more element in an array that doubles at each power of two. */
+#define MAKE_ROOM(array, count) \
+    if (((count) & ((count) - 1)) == 0) \
+    (array) = resize((array), ((count) ? 2 * (size_t)(count) : 1) * sizeof *(array))
+
+/* A new reference to what `type` or a base defines under `name`, or NULL. Runs no Python code. */
+static inline PyObject *type_lookup(PyTypeObject *type, PyObject *name)
+{
+#if PY_VERSION_HEX >= 0x030D0000
+    return _PyType_LookupRef(type, name);
+#else
+    return Py_XNewRef(_PyType_Lookup(type, name));
+#endif
+}
+
+/* module.c */
+
+typedef struct {
+    PyObject_HEAD
+    int hook, tags, line;
+    uint64_t key; /* of `name` */
+    PyObject *name, *text, *file;
+} Site;
+
+extern atomic_bool detecting; /* the detector is started */
+extern atomic_bool recording; /* and a race is possible just now */
+extern atomic_bool observing;
+void update_gate(void);
+void share_between_threads(PyObject *constant);
+int notify(Site *site, PyObject *target, PyObject *key, int effect);
+void emit(PyObject *event);
+bool first_report(uint64_t signature);
+
+typedef struct {
+    atomic_long watched, items_forgotten, threads_merged, nestings_dropped, faults;
+} Statistics;
+extern Statistics statistics;
+
+/* clocks.c */
+
+/* `hard` counts synchronisation alone; `soft` also the writes that racy reads saw. */
+typedef struct { uint64_t hard, soft; } Known;
+typedef struct { atomic_int references; uint32_t size; Known of[]; } Clock;
+
+/* Every time up to this one is ordered before whatever happens now. */
+extern _Atomic uint64_t floor_time;
+
+static inline Known known(const Clock *clock, uint32_t slot)
+{
+    return clock && slot < clock->size ? clock->of[slot] : (Known){0, 0};
+}
+Clock *clock_share(Clock *clock);
+void clock_drop(Clock *clock);
+void clock_join(Clock **into, const Clock *from, bool hard);
+void clock_advance(Clock **clock, uint32_t slot, uint64_t time, bool hard);
+
+/* threads.c */
+
+#define MAX_HELD 16
+#define CONTEXT_CACHE 512
+
+typedef struct { void *lock; uint64_t serial; uint32_t context, depth; bool shared, loose; } Held;
+typedef struct { uint64_t hash; uint32_t context; } CachedContext;
+
+typedef struct Thread {
+    PyObject_HEAD
+    PyObject *info;
+    uint32_t slot;
+    uint64_t serial;
+    _Atomic uint64_t time;
+    uint64_t last_access;
+    Clock *clock; /* what it knows of other threads */
+    bool counted, ended;
+    struct Thread *next, *previous; /* among the live ones */
+    Spin held_lock;
+    int held_count;
+    Held held[MAX_HELD];
+    _Atomic uint64_t held_hash;
+    _Atomic(void *) awaited;
+    CachedContext *contexts;
+    uint32_t contexts_generation;
+} Thread;
+
+extern PyTypeObject ThreadType;
+Thread *this_thread(void); /* NULL once it has ended */
+void count_thread(Thread *thread);
+void join_thread(Thread *ended);
+void rest(void);
+void publish(Thread *thread, Clock **channel);
+uint64_t slot_time(uint32_t slot);
+bool in_finished_import(uint32_t slot, uint64_t time);
+uint64_t begin_import(void);
+void end_import(uint64_t began);
+void forget_history(void);
+void settle_threads(bool nothing_to_report);
+void threads_after_fork(void);
+void reconsider_recording(void);
+void drop_from_holders(void *lock);
+PyObject *list_threads(void);
+
+/* frames.c */
+
+int frames_init(void);
+int set_code_mark(PyObject *code, int mark);
+int code_mark(PyObject *code);
+bool called_from_checked_code(void);
+int lock_user(bool *waiter);
+PyObject *frame_cell(PyObject *name);
+uint32_t current_context(Thread *thread, Site *site);
+PyObject *describe_context(uint32_t number);
+void trim_contexts(void);
+
+/* table.c */
+
+typedef struct {
+    uint64_t time : 40, extent : 8, tags : 16;
+    uint32_t slot : 20, item : 12; /* see ANY_ITEM */
+    uint32_t context;
+} Record;
+
+/* A record's `item` is one of these, or else a digest of the key or value that it concerns. */
+#define ANY_ITEM 0
+#define ITEM_WITH_OWN_CELL 1
+
+#define HEADER 1 /* the key of a container's size and order; 0 marks an unused cell */
+static inline uint64_t cell_key(uint64_t hash) { return mix(hash + 0x51ED27) | 2; }
+
+typedef struct {
+    uint64_t key;
+    Clock *published; /* what the last writer knew; for a channel, what was released into it */
+    uint32_t count;
+    uint32_t capacity : 30, raced : 1, channel : 1;
+    union { Record few[2]; Record *many; uint64_t unreceived; };
+} Cell;
+
+/* A racy read that a later write may turn out to depend on. */
+typedef struct { uint64_t key; Record read, rival; } Suspicion;
+
+typedef struct {
+    Suspicion *suspicions;
+    uint32_t suspicion_count;
+    uint64_t raced_at;
+    PyObject *label;
+    uint64_t reshapes;
+    Record last_reshape;
+} Rare;
+
+typedef struct {
+    Cell *cells;
+    Rare *rare;
+    uint32_t count, capacity;
+    uint64_t serial : 60, watched : 1, deep : 1, held : 1, adopted : 1;
+    uint64_t born : 40, creator : 20;
+} Shadow;
+
+static inline Record *records_of(Cell *cell) { return cell->capacity ? cell->many : cell->few; }
+int table_init(void);
+Shadow *open_shadow(PyObject *object); /* locked; NULL if the object's death cannot be seen */
+void close_shadow(PyObject *object);
+Cell *find_cell(Shadow *shadow, uint64_t key);
+Cell *need_cell(Shadow *shadow, PyObject *object, uint64_t key);
+void drop_item_cells(Shadow *shadow);
+Rare *need_rare(Shadow *shadow);
+uint64_t identity_of(PyObject *object);
+bool watch_object(PyObject *object, PyObject *label, bool deep);
+long count_shadows(void);
+void watch_class(PyObject *type, PyObject *label, bool deep);
+void forget_object(PyObject *object);
+
+/* deaths.c */
+
+extern PyObject *untracked_types;
+int deaths_init(void);
+bool report_deaths_of(PyTypeObject *type);
+
+/* check.c */
+
+enum Sort { AN_ATTRIBUTE, A_GLOBAL, A_CELL, AN_ITEM };
+
+typedef struct {
+    Site *site;
+    int sort, tags;
+    PyObject *object, *key; /* the key only names the location */
+    uint64_t cell;          /* 0 if no single item or variable is touched */
+    int cell_extent, header_extent;
+    int item;
+    bool sees_value;
+    PyObject *label; /* a result: set if the object is watched, and alive as long as it is */
+    bool deep;
+    uint64_t *reshapes; /* for a loop: the container's count at the previous step */
+} Access;
+
+void check_access(Access *access);
+PyObject *describe_record(const Record *record);
+
+/* channels.c */
+
+void channel_release(PyObject *object, uint64_t key, bool counted);
+bool channel_acquire(PyObject *object, uint64_t key, bool counted);
+void give_permits(PyObject *object, uint64_t count);
+void take_permit(PyObject *object, uint64_t remaining);
+void hold_lock(PyObject *lock, bool could_deadlock, bool shared, uint32_t depth);
+void unhold_lock(PyObject *lock, bool wholly, bool by_any_thread);
+void remove_held(Thread *thread, int index);
+void reset_nestings(void);
+PyObject *new_lock_handler(PyObject *real, const char *action);
+extern PyTypeObject LockHandlerType;
+#define LOCK_CHANNEL 0
+
+/* keys.c */
+
+uint64_t fingerprint(PyObject *key, bool *exact);
+
+/* containers.c */
+
+enum Family { NOT_A_CONTAINER, MAPPING, MEMBERS, SEQUENCE };
+
+typedef struct Action {
+    PyObject *(*run)(struct Action *);
+    PyObject *callable, *first, *second, *third;
+    PyObject *const *args;
+    size_t nargs;
+    PyObject *kwnames;
+    binaryfunc in_place;
+    int dropped_tags;
+} Action;
+
+#define MAX_SOURCES 4
+typedef struct { int count; bool calls_back; PyObject *of[MAX_SOURCES]; bool keys_only[MAX_SOURCES]; } Sources;
+
+extern PyObject *container_types, *view_types, *adapter_types, *queue_types;
+int containers_init(void);
+bool is_one_of(PyTypeObject *type, PyObject *types);
+int family_of(PyObject *object);
+Py_ssize_t size_of(PyObject *container);
+enum Special { GETITEM, SETITEM, DELITEM, CONTAINS_METHOD, LEN, BOOL, ITER, MISSING, SPECIALS };
+bool is_native(PyObject *container, int special);
+void find_sources(PyObject *iterable, Sources *sources);
+void release_sources(Sources *sources);
+void record_read(Site *site, PyObject *container, int effect, bool keys_only, uint64_t *reshapes);
+int read_through(Site *site, PyObject *iterable, int effect, bool values_too);
+PyObject *operate(Site *site, int effect, PyObject *container, PyObject *key, PyObject *source, Action *action);
+int foresee_change(Site *site, PyObject *container, PyObject *source);
+
+/* attributes.c */
+
+typedef struct { PyObject *object, *name; uint64_t key; int sort; bool class_too, plain; } Place;
+
+extern PyObject *adopt_callback;
+int attributes_init(void);
+bool locate(PyObject *object, PyObject *name, uint64_t key, Place *place);
+bool has_python_setattr(PyObject *object);
+int notify_place(Site *site, const Place *place, int effect);
+void record_place(Site *site, const Place *place, int effect, int dropped_tags);
+void adopt(PyObject *value, PyObject *label, PyObject *name, bool deep);
+PyObject *variable_hook(Site *site, PyObject *value);
+
+/* calls.c */
+
+typedef struct { void *identity; int effect, subject, key, reads; } Operation;
+
+int describe_operation(PyObject *function, int effect, int subject, int key, int reads);
+const Operation *operation_of(PyObject *callable);
+PyObject *call_operation(Site *site, const Operation *operation, PyObject *callable, PyObject *receiver,
+                         PyObject *const *args, size_t nargs, PyObject *kwnames);
+PyObject *call_with_first(PyObject *callable, PyObject *first, PyObject *const *args, size_t nargs,
+                          PyObject *kwnames);
+bool is_immutable(PyObject *object);
+
+/* proxies.c, sites.c */
+
+extern PyTypeObject SiteType, ProxyType, StepperType;
+int before_store(Site *site, PyObject *object, int effect, int dropped_tags);
+bool is_opaque_method(PyObject *callable);
+PyObject *new_proxy(Site *site, PyObject *target);
+PyObject *new_call_proxy(Site *site, PyObject *callable, PyObject *receiver, const Operation *operation);
+PyObject *new_stepper(Site *site, PyObject *iterable);
+
+/* intercept.c */
+
+extern PyTypeObject AroundType;
+PyObject *intercept(PyObject *builtin, PyObject *handler);
+PyObject *new_around(PyObject *function, PyObject *before, PyObject *after, bool always);
+
+/* For tables of numbered functions: expands `X(row, column)` 128 times. */
+#define ROW(X, r) X(r, 0) X(r, 1) X(r, 2) X(r, 3) X(r, 4) X(r, 5) X(r, 6) X(r, 7)
+#define GRID(X) \
+    ROW(X, 0) ROW(X, 1) ROW(X, 2) ROW(X, 3) ROW(X, 4) ROW(X, 5) ROW(X, 6) ROW(X, 7) \
+    ROW(X, 8) ROW(X, 9) ROW(X, 10) ROW(X, 11) ROW(X, 12) ROW(X, 13) ROW(X, 14) ROW(X, 15)
+#define GRID_SIZE 128
+
+/* Brackets work that must not disturb an exception on its way out. */
+#define SAVE_ERROR \
+    PyObject *saved_type, *saved_value, *saved_traceback; \
+    PyErr_Fetch(&saved_type, &saved_value, &saved_traceback)
+#define RESTORE_ERROR PyErr_Restore(saved_type, saved_value, saved_traceback)
+
+#endif

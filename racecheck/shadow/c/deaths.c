@@ -1,0 +1,105 @@
+/* Tells the table when an object dies, so that its address can be reused without a false alarm.
+ *
+ * The deallocator of the nearest C base type is wrapped. That is done for the standard library's
+ * types alone: Cython and others compare `tp_dealloc` with their own function to decide what to run.
+ */
+#include "core.h"
+
+PyObject *untracked_types;
+
+static Spin lock;
+static destructor originals[GRID_SIZE], python_class_dealloc;
+static atomic_int wrapped_count;
+static PyObject *standard_modules;
+
+static Py_NO_INLINE void destroy(PyObject *object, int index, destructor wrapper)
+{
+    forget_object(object);
+#if PY_VERSION_HEX < 0x030E0000
+    /* The original guards against deep nesting only while it is the type's own deallocator. */
+    if (Py_TYPE(object)->tp_dealloc == wrapper && PyObject_IS_GC(object)) {
+        bool insists_on_tracking = !PyList_CheckExact(object) && !PyDict_CheckExact(object);
+        PyObject_GC_UnTrack(object);
+        Py_TRASHCAN_BEGIN(object, wrapper)
+        if (insists_on_tracking)
+            PyObject_GC_Track(object);
+        originals[index](object);
+        Py_TRASHCAN_END
+        return;
+    }
+#endif
+    originals[index](object);
+}
+
+#define DEFINE(r, c) \
+    static void wrapper_##r##_##c(PyObject *object) { destroy(object, 8 * r + c, wrapper_##r##_##c); }
+#define NAME(r, c) wrapper_##r##_##c,
+GRID(DEFINE)
+static const destructor wrappers[] = {GRID(NAME)};
+
+static bool is_standard(PyTypeObject *type)
+{
+    const char *dot = strchr(type->tp_name, '.');
+    if (!dot)
+        return true;
+    PyObject *package = PyUnicode_FromStringAndSize(type->tp_name, dot - type->tp_name);
+    bool found = package && PySet_Contains(standard_modules, package) == 1;
+    Py_XDECREF(package);
+    return found;
+}
+
+static bool is_wrapped(PyTypeObject *type)
+{
+    for (int index = 0, count = wrapped_count; index < count; index++)
+        if (type->tp_dealloc == wrappers[index])
+            return true;
+    return false;
+}
+
+static bool wrap(PyTypeObject *type)
+{
+    spin_lock(&lock);
+    int index = 0;
+    while (index < wrapped_count && originals[index] != type->tp_dealloc && wrappers[index] != type->tp_dealloc)
+        index++;
+    if (index == wrapped_count && index < GRID_SIZE) {
+        originals[index] = type->tp_dealloc;
+        wrapped_count++;
+    }
+    if (index < GRID_SIZE)
+        type->tp_dealloc = wrappers[index];
+    spin_unlock(&lock);
+    return index < GRID_SIZE;
+}
+
+bool report_deaths_of(PyTypeObject *type)
+{
+    while (type->tp_dealloc == python_class_dealloc)
+        type = type->tp_base;
+    if (is_wrapped(type))
+        return true;
+    SAVE_ERROR;
+    bool seen = is_standard(type) && wrap(type);
+    if (!seen) {
+        PyObject *name = PyUnicode_FromString(type->tp_name);
+        if (!name || PySet_Add(untracked_types, name) < 0)
+            statistics.faults++;
+        Py_XDECREF(name);
+    }
+    RESTORE_ERROR;
+    return seen;
+}
+
+int deaths_init(void)
+{
+    PyObject *sample = PyObject_CallFunction((PyObject *)&PyType_Type, "s(){}", "Sample");
+    if (!sample)
+        return -1;
+    python_class_dealloc = ((PyTypeObject *)sample)->tp_dealloc;
+    Py_DECREF(sample);
+    if (!(standard_modules = Py_XNewRef(PySys_GetObject("stdlib_module_names")))) {
+        PyErr_SetString(PyExc_RuntimeError, "sys.stdlib_module_names is missing");
+        return -1;
+    }
+    return (untracked_types = PySet_New(NULL)) ? 0 : -1;
+}

@@ -1,0 +1,238 @@
+/* Reads the interpreter's frames, which no public call does cheaply: stacks, callers and cells.
+ *
+ * An access stores one number, its context: the site, the innermost frames and the locks held.
+ */
+#define Py_BUILD_CORE_MODULE
+#include "core.h"
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#else
+#include <internal/pycore_frame.h>
+#endif
+
+typedef _PyInterpreterFrame Frame;
+
+#if PY_VERSION_HEX >= 0x030D0000
+#define TOP_FRAME (PyThreadState_GetUnchecked()->current_frame)
+#define CODE_OF(frame) ((PyObject *)_PyFrame_GetCode(frame))
+#define INSTRUCTION_OF(frame) ((frame)->instr_ptr)
+#else
+#define TOP_FRAME (PyThreadState_Get()->cframe->current_frame)
+#define CODE_OF(frame) ((PyObject *)(frame)->f_code)
+#define INSTRUCTION_OF(frame) ((frame)->prev_instr)
+#endif
+
+#if PY_VERSION_HEX < 0x030C0000
+#define PyUnstable_Eval_RequestCodeExtraIndex _PyEval_RequestCodeExtraIndex
+#define PyUnstable_Code_GetExtra _PyCode_GetExtra
+#define PyUnstable_Code_SetExtra _PyCode_SetExtra
+#endif
+
+static PyObject *local_of(Frame *frame, Py_ssize_t index)
+{
+#if PY_VERSION_HEX >= 0x030E0000
+    _PyStackRef reference = frame->localsplus[index];
+    return PyStackRef_IsNull(reference) ? NULL : PyStackRef_AsPyObjectBorrow(reference);
+#else
+    return frame->localsplus[index];
+#endif
+}
+
+static Frame *running(Frame *frame)
+{
+    while (frame && _PyFrame_IsIncomplete(frame))
+        frame = frame->previous;
+    return frame;
+}
+
+static Py_ssize_t mark_index;
+
+int frames_init(void)
+{
+    if ((mark_index = PyUnstable_Eval_RequestCodeExtraIndex(NULL)) >= 0)
+        return 0;
+    PyErr_SetString(PyExc_RuntimeError, "no room is left for marks on code objects");
+    return -1;
+}
+
+int set_code_mark(PyObject *code, int mark) { return PyUnstable_Code_SetExtra(code, mark_index, (void *)(intptr_t)mark); }
+
+int code_mark(PyObject *code)
+{
+    void *mark = NULL;
+    PyUnstable_Code_GetExtra(code, mark_index, &mark);
+    return (int)(intptr_t)mark;
+}
+
+bool called_from_checked_code(void)
+{
+    for (Frame *frame = running(TOP_FRAME); frame; frame = running(frame->previous)) {
+        int mark = code_mark(CODE_OF(frame));
+        if (mark != MARK_BORROWED)
+            return mark == MARK_CHECKED;
+    }
+    return false;
+}
+
+/* The mark of the code on whose behalf a lock is being used. */
+int lock_user(bool *waiter)
+{
+    *waiter = false;
+    bool innermost = true;
+    for (Frame *frame = running(TOP_FRAME); frame; frame = running(frame->previous), innermost = false) {
+        int mark = code_mark(CODE_OF(frame));
+        if (mark == MARK_QUEUE) {
+            PyObject *self = local_of(frame, 0);
+            return self && is_one_of(Py_TYPE(self), queue_types) ? MARK_BOOKKEEPING : MARK_NONE;
+        }
+        if (mark != MARK_CONDITION && mark != MARK_WAITER)
+            return mark;
+        *waiter |= innermost && mark == MARK_WAITER;
+    }
+    return MARK_NONE;
+}
+
+PyObject *frame_cell(PyObject *name)
+{
+    Frame *frame = running(TOP_FRAME);
+    PyObject *names = ((PyCodeObject *)CODE_OF(frame))->co_localsplusnames;
+    for (Py_ssize_t index = PyTuple_GET_SIZE(names); index--;) {
+        if (PyTuple_GET_ITEM(names, index) == name) {
+            PyObject *cell = local_of(frame, index);
+            return cell && PyCell_Check(cell) ? cell : NULL;
+        }
+    }
+    return NULL;
+}
+
+#define DEPTH 10
+#define LOCKS_SHOWN 4
+#define TRIM_AT (1 << 15)
+#define DEEP_CONTEXTS (1 << 18) /* past this many, a context has a single frame */
+
+typedef struct {
+    uint64_t hash;
+    Site *site;
+    PyObject *codes[DEPTH];
+    int offsets[DEPTH];
+    uint32_t locks[LOCKS_SHOWN];
+    uint8_t depth, lock_count;
+} Context;
+
+static Spin lock;
+static Context *contexts;
+static uint32_t *numbers, number_capacity; /* a hash table; contexts are numbered from 1 */
+static atomic_uint context_count, generation;
+
+static uint32_t *number_for(uint64_t hash)
+{
+    uint32_t index = hash & (number_capacity - 1);
+    while (numbers[index] && contexts[numbers[index] - 1].hash != hash)
+        index = (index + 1) & (number_capacity - 1);
+    return &numbers[index];
+}
+
+static uint32_t intern_context(const Context *context)
+{
+    spin_lock(&lock);
+    uint32_t count = RELAXED(context_count);
+    if (2 * count >= number_capacity) {
+        free(numbers);
+        number_capacity = Py_MAX(1024, 2 * number_capacity);
+        numbers = zeroed(number_capacity * sizeof *numbers);
+        for (uint32_t index = 0; index < count; index++)
+            *number_for(contexts[index].hash) = index + 1;
+    }
+    uint32_t *entry = number_for(context->hash);
+    if (!*entry) {
+        MAKE_ROOM(contexts, count);
+        contexts[count] = *context;
+        /* These references also keep the addresses in the hashes from being reused. */
+        Py_XINCREF(context->site);
+        for (int index = 0; index < context->depth; index++)
+            Py_INCREF(context->codes[index]);
+        SET_RELAXED(context_count, *entry = count + 1);
+    }
+    uint32_t number = *entry;
+    spin_unlock(&lock);
+    return number;
+}
+
+static uint32_t capture_context(Thread *thread, Site *site)
+{
+    Context context = {.site = site, .hash = mix((uintptr_t)site)};
+    bool deep = RELAXED(context_count) < DEEP_CONTEXTS;
+    Frame *frame = TOP_FRAME;
+    for (int seen = 0; frame && seen < DEPTH && (deep || !context.depth); seen++, frame = frame->previous) {
+        if (_PyFrame_IsIncomplete(frame))
+            continue;
+        int offset = _PyInterpreterFrame_LASTI(frame);
+        context.codes[context.depth] = CODE_OF(frame);
+        context.offsets[context.depth++] = offset;
+        context.hash = mix(mix(context.hash + (uintptr_t)CODE_OF(frame)) + offset);
+    }
+    spin_lock(&thread->held_lock);
+    for (int index = Py_MAX(0, thread->held_count - LOCKS_SHOWN); site && index < thread->held_count; index++) {
+        context.locks[context.lock_count++] = thread->held[index].context;
+        context.hash = mix(context.hash + 1 + thread->held[index].context);
+    }
+    spin_unlock(&thread->held_lock);
+    return intern_context(&context);
+}
+
+/* Without a site it is the context of taking a lock, and lists no locks itself. */
+uint32_t current_context(Thread *thread, Site *site)
+{
+    uint64_t hash = site ? (uintptr_t)site + RELAXED(thread->held_hash) : 0;
+    Frame *frame = TOP_FRAME;
+    for (int seen = 0; frame && seen < DEPTH; seen++, frame = frame->previous)
+        hash = (hash << 19 | hash >> 45) + (uintptr_t)INSTRUCTION_OF(frame);
+    hash = mix(hash) | 1ull << 63;
+    if (!thread->contexts || thread->contexts_generation != RELAXED(generation)) {
+        free(thread->contexts);
+        thread->contexts = zeroed(CONTEXT_CACHE * sizeof(CachedContext));
+        thread->contexts_generation = RELAXED(generation);
+    }
+    CachedContext *cached = &thread->contexts[hash % CONTEXT_CACHE];
+    if (cached->hash != hash)
+        *cached = (CachedContext){hash, capture_context(thread, site)};
+    return cached->context;
+}
+
+/* For when no record or lock refers to a context any more. */
+void trim_contexts(void)
+{
+    if (RELAXED(context_count) < TRIM_AT)
+        return;
+    spin_lock(&lock);
+    Context *old = contexts;
+    uint32_t count = atomic_exchange(&context_count, 0);
+    contexts = NULL;
+    number_capacity = 0;
+    generation++;
+    spin_unlock(&lock);
+    while (count--) {
+        Py_XDECREF(old[count].site);
+        for (int index = 0; index < old[count].depth; index++)
+            Py_DECREF(old[count].codes[index]);
+    }
+    free(old);
+}
+
+PyObject *describe_context(uint32_t number)
+{
+    Context context = {0};
+    spin_lock(&lock);
+    if (number && number <= RELAXED(context_count))
+        context = contexts[number - 1];
+    spin_unlock(&lock);
+    PyObject *stack = PyList_New(context.depth), *locks = PyList_New(context.lock_count);
+    for (int index = 0; stack && index < context.depth; index++)
+        PyList_SET_ITEM(stack, index, Py_BuildValue("(Oi)", context.codes[index], context.offsets[index]));
+    for (int index = 0; locks && index < context.lock_count; index++)
+        PyList_SET_ITEM(locks, index, PyLong_FromUnsignedLong(context.locks[index]));
+    PyObject *result = Py_BuildValue("(ONN)", context.site ? (PyObject *)context.site : Py_None, stack, locks);
+    if (PyErr_Occurred())
+        Py_CLEAR(result);
+    return result;
+}

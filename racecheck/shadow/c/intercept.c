@@ -1,0 +1,206 @@
+/* Replaces C functions in their method tables, which every bound copy and warmed-up call site reads. */
+#include "core.h"
+
+typedef struct {
+    Spin lock;
+    PyMethodDef *definition, copy;
+    PyObject *real, *handler;
+    bool passes_self;
+} Interception;
+
+static Interception interceptions[GRID_SIZE];
+static int interception_count;
+
+static Py_NO_INLINE PyObject *dispatch(int index, PyObject *self, PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames)
+{
+    Interception *interception = &interceptions[index];
+    spin_lock(&interception->lock);
+    PyObject *handler = Py_NewRef(interception->handler);
+    spin_unlock(&interception->lock);
+    PyObject *result = call_with_first(handler, interception->passes_self ? self : NULL, args, nargs, kwnames);
+    Py_DECREF(handler);
+    return result;
+}
+
+static Py_NO_INLINE PyObject *dispatch_tuple(int index, PyObject *self, PyObject *args, PyObject *keywords)
+{
+    Py_ssize_t nargs = PyTuple_GET_SIZE(args), named = keywords ? PyDict_GET_SIZE(keywords) : 0;
+    if (!named)
+        return dispatch(index, self, &PyTuple_GET_ITEM(args, 0), nargs, NULL);
+    PyObject *kwnames = PySequence_Tuple(keywords), *values = PyDict_Values(keywords), *result = NULL;
+    if (kwnames && values && PyList_SetSlice(values, 0, 0, args) == 0)
+        result = dispatch(index, self, PySequence_Fast_ITEMS(values), nargs, kwnames);
+    Py_XDECREF(kwnames);
+    Py_XDECREF(values);
+    return result;
+}
+
+static Py_NO_INLINE PyObject *dispatch_plain(int index, PyObject *self, PyObject *argument)
+{
+    if (interceptions[index].copy.ml_flags & METH_VARARGS)
+        return dispatch_tuple(index, self, argument, NULL);
+    return dispatch(index, self, &argument, interceptions[index].copy.ml_flags & METH_O ? 1 : 0, NULL);
+}
+
+/* A C function carries no data, so each interception needs its own, in each calling convention. */
+#define DEFINE(r, c) \
+    static PyObject *plain_##r##_##c(PyObject *s, PyObject *a) { return dispatch_plain(8 * r + c, s, a); } \
+    static PyObject *named_##r##_##c(PyObject *s, PyObject *a, PyObject *k) { return dispatch_tuple(8 * r + c, s, a, k); } \
+    static PyObject *fast_##r##_##c(PyObject *s, PyObject *const *a, Py_ssize_t n) \
+    { return dispatch(8 * r + c, s, a, n, NULL); } \
+    static PyObject *fast_named_##r##_##c(PyObject *s, PyObject *const *a, Py_ssize_t n, PyObject *k) \
+    { return dispatch(8 * r + c, s, a, n, k); } \
+    static PyObject *method_##r##_##c(PyObject *s, PyTypeObject *t, PyObject *const *a, Py_ssize_t n, PyObject *k) \
+    { return dispatch(8 * r + c, s, a, n, k); }
+#define ANY(function) (PyCFunction)(void (*)(void))function
+#define NAME(r, c) \
+    {plain_##r##_##c, ANY(named_##r##_##c), ANY(fast_##r##_##c), ANY(fast_named_##r##_##c), ANY(method_##r##_##c)},
+GRID(DEFINE)
+static const PyCFunction trampolines[][5] = {GRID(NAME)};
+
+static int convention_of(int flags)
+{
+    return flags & METH_METHOD ? 4 : (flags & METH_FASTCALL ? 2 : 0) + (flags & METH_KEYWORDS ? 1 : 0);
+}
+
+static PyObject *copy_real(PyObject *builtin, Interception *interception)
+{
+    PyMethodDef *copy = &interception->copy;
+    if (!PyCFunction_Check(builtin))
+        return PyDescr_NewMethod(PyDescr_TYPE(builtin), copy);
+    PyCFunctionObject *function = (PyCFunctionObject *)builtin;
+    if (copy->ml_flags & METH_CLASS)
+        return PyDescr_NewClassMethod((PyTypeObject *)function->m_self, copy);
+    if (function->m_self && !PyModule_Check(function->m_self))
+        return PyErr_Format(PyExc_TypeError, "intercept the class's method, not the bound %R", builtin);
+    interception->passes_self = false;
+    return PyCFunction_NewEx(copy, function->m_self, function->m_module);
+}
+
+PyObject *intercept(PyObject *builtin, PyObject *handler)
+{
+    if (!PyCFunction_Check(builtin) && !Py_IS_TYPE(builtin, &PyMethodDescr_Type))
+        return PyErr_Format(PyExc_TypeError, "%R is not a C function or method", builtin);
+    PyMethodDef *definition =
+        PyCFunction_Check(builtin) ? ((PyCFunctionObject *)builtin)->m_ml : ((PyMethodDescrObject *)builtin)->d_method;
+    int index = 0;
+    while (index < interception_count && interceptions[index].definition != definition)
+        index++;
+    if (index == GRID_SIZE)
+        return PyErr_Format(PyExc_RuntimeError, "more than %d functions are intercepted", GRID_SIZE);
+    Interception *interception = &interceptions[index];
+    if (index == interception_count) {
+        *interception = (Interception){.definition = definition, .copy = *definition, .passes_self = true};
+        if (!(interception->real = copy_real(builtin, interception)))
+            return NULL;
+        interception->handler = Py_NewRef(interception->real);
+        interception_count++;
+    }
+    if (handler == Py_None)
+        return Py_NewRef(interception->handler);
+    spin_lock(&interception->lock);
+    PyObject *previous = interception->handler;
+    interception->handler = Py_NewRef(handler);
+    spin_unlock(&interception->lock);
+    bool restored = handler == interception->real;
+    definition->ml_meth = restored ? interception->copy.ml_meth : trampolines[index][convention_of(definition->ml_flags)];
+    return previous;
+}
+
+/* A wrapper that no traceback, warning or `sys._getframe` sees. */
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    PyObject *function, *before, *after;
+    bool always;
+} Around;
+
+static PyObject *around_call(Around *around, PyObject *const *args, size_t nargs, PyObject *kwnames)
+{
+    Py_ssize_t count = PyVectorcall_NARGS(nargs);
+    if (around->before != Py_None && (around->always || RELAXED(recording))) {
+        PyObject *ignored = PyObject_Vectorcall(around->before, args, count, kwnames);
+        if (!ignored)
+            return NULL;
+        Py_DECREF(ignored);
+    }
+    PyObject *result = PyObject_Vectorcall(around->function, args, nargs, kwnames);
+    if (around->after == Py_None || !(around->always || RELAXED(recording)))
+        return result;
+    SAVE_ERROR;
+    if (!result)
+        PyErr_NormalizeException(&saved_type, &saved_value, &saved_traceback);
+    PyObject *ignored = call_with_first(around->after, result ? result : saved_value, args, count, kwnames);
+    if (ignored) {
+        Py_DECREF(ignored);
+        RESTORE_ERROR;
+        return result;
+    }
+    Py_XDECREF(result);
+    Py_XDECREF(saved_type);
+    Py_XDECREF(saved_value);
+    Py_XDECREF(saved_traceback);
+    return NULL;
+}
+
+PyObject *new_around(PyObject *function, PyObject *before, PyObject *after, bool always)
+{
+    Around *around = PyObject_GC_New(Around, &AroundType);
+    if (around) {
+        around->vectorcall = (vectorcallfunc)around_call;
+        around->function = Py_NewRef(function);
+        around->before = Py_NewRef(before);
+        around->after = Py_NewRef(after);
+        around->always = always;
+        PyObject_GC_Track(around);
+    }
+    return (PyObject *)around;
+}
+
+static int around_traverse(Around *around, visitproc visit, void *arg)
+{
+    Py_VISIT(around->function);
+    Py_VISIT(around->before);
+    Py_VISIT(around->after);
+    return 0;
+}
+
+static void around_dealloc(Around *around)
+{
+    PyObject_GC_UnTrack(around);
+    Py_DECREF(around->function);
+    Py_DECREF(around->before);
+    Py_DECREF(around->after);
+    PyObject_GC_Del(around);
+}
+
+static PyObject *around_bind(PyObject *around, PyObject *instance, PyObject *type)
+{
+    return instance && instance != Py_None ? PyMethod_New(around, instance) : Py_NewRef(around);
+}
+
+/* It answers as the function does, even for `__class__`, so `inspect` and `mock.create_autospec` see no change. */
+static PyObject *around_getattr(Around *around, PyObject *name)
+{
+    if (PyUnicode_CompareWithASCIIString(name, "__wrapped__") == 0)
+        return Py_NewRef(around->function);
+    if (PyUnicode_CompareWithASCIIString(name, "__get__") == 0 || PyUnicode_CompareWithASCIIString(name, "__call__") == 0)
+        return PyObject_GenericGetAttr((PyObject *)around, name);
+    return PyObject_GetAttr(around->function, name);
+}
+
+static PyObject *around_repr(Around *around) { return PyObject_Repr(around->function); }
+
+PyTypeObject AroundType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "racecheck.shadow._core.Around",
+    .tp_basicsize = sizeof(Around),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
+    .tp_vectorcall_offset = offsetof(Around, vectorcall),
+    .tp_call = PyVectorcall_Call,
+    .tp_traverse = (traverseproc)around_traverse,
+    .tp_dealloc = (destructor)around_dealloc,
+    .tp_descr_get = around_bind,
+    .tp_getattro = (getattrofunc)around_getattr,
+    .tp_repr = (reprfunc)around_repr,
+};

@@ -1,0 +1,419 @@
+/* The module `racecheck.shadow._core`, documented in _core.pyi: its switches, observer and event log. */
+#include "core.h"
+
+atomic_bool detecting, recording, observing;
+Statistics statistics;
+
+typedef struct { PyObject_HEAD PyObject *on; } Gate;
+
+static Gate *gate;
+static Spin gate_lock, observer_lock, reported_lock;
+static PyObject *observer, *events;
+static bool observes_writes_only;
+
+void update_gate(void)
+{
+    spin_lock(&gate_lock);
+    gate->on = RELAXED(recording) || RELAXED(observing) ? Py_True : Py_False; /* borrowed: they never die */
+    spin_unlock(&gate_lock);
+}
+
+/* Every thread loads these constants, and would otherwise contend for their reference counts. */
+void share_between_threads(PyObject *constant)
+{
+#ifdef Py_GIL_DISABLED
+    constant->ob_tid = 0;
+    constant->ob_ref_local = _Py_IMMORTAL_REFCNT_LOCAL;
+    constant->ob_ref_shared = 0;
+#endif
+}
+
+int notify(Site *site, PyObject *target, PyObject *key, int effect)
+{
+    bool reads = effect == READ_ATTRIBUTE || effect == GET || effect == CONTAINS || (effect >= SIZE && effect <= ITERATE);
+    spin_lock(&observer_lock);
+    PyObject *callback = reads && observes_writes_only ? NULL : Py_XNewRef(observer);
+    spin_unlock(&observer_lock);
+    if (!callback)
+        return 0;
+    PyObject *args[] = {site ? (PyObject *)site : Py_None, target, key ? key : Py_None, PyLong_FromLong(effect)};
+    PyObject *result = PyObject_Vectorcall(callback, args, 4, NULL);
+    Py_DECREF(args[3]);
+    Py_DECREF(callback);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+void emit(PyObject *event)
+{
+    if (!event || PyList_Append(events, event) < 0) {
+        statistics.faults++;
+        PyErr_Clear();
+    }
+    Py_XDECREF(event);
+}
+
+static uint64_t *reported;
+static size_t reported_count, reported_capacity;
+
+static uint64_t *find_reported(uint64_t signature)
+{
+    size_t index = (signature >> 1) & (reported_capacity - 1);
+    while (reported[index] && reported[index] != signature)
+        index = (index + 1) & (reported_capacity - 1);
+    return &reported[index];
+}
+
+bool first_report(uint64_t signature)
+{
+    signature = mix(signature) | 1;
+    spin_lock(&reported_lock);
+    if (2 * reported_count >= reported_capacity) {
+        uint64_t *old = reported;
+        size_t old_capacity = reported_capacity;
+        reported_capacity = Py_MAX(64, 2 * old_capacity);
+        reported = zeroed(reported_capacity * sizeof *reported);
+        while (old_capacity--)
+            if (old[old_capacity])
+                *find_reported(old[old_capacity]) = old[old_capacity];
+        free(old);
+    }
+    uint64_t *entry = find_reported(signature);
+    bool first = !*entry;
+    *entry = signature;
+    reported_count += first;
+    spin_unlock(&reported_lock);
+    return first;
+}
+
+static void forget_reports(void)
+{
+    spin_lock(&reported_lock);
+    reported_count = reported_capacity = 0;
+    spin_unlock(&reported_lock);
+    reset_nestings();
+}
+
+#define FUNCTION(name) static PyObject *py_##name(PyObject *module, PyObject *args)
+#define PARSE(...) \
+    if (!PyArg_ParseTuple(args, __VA_ARGS__)) \
+    return NULL
+
+FUNCTION(mark_code)
+{
+    PyObject *code;
+    int mark;
+    PARSE("O!i", &PyCode_Type, &code, &mark);
+    return set_code_mark(code, mark) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+FUNCTION(code_mark)
+{
+    PyObject *code;
+    PARSE("O!", &PyCode_Type, &code);
+    return PyLong_FromLong(code_mark(code));
+}
+
+FUNCTION(describe_operation)
+{
+    PyObject *function;
+    int effect, subject, key, reads;
+    PARSE("Oiiii", &function, &effect, &subject, &key, &reads);
+    if (subject > 3 || key > 3)
+        return PyErr_Format(PyExc_ValueError, "only the first four arguments can be described");
+    return describe_operation(function, effect, subject, key, reads) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+FUNCTION(describe_types)
+{
+    PyObject *containers, *views, *adapters, *queues;
+    PARSE("O!O!O!O!", &PyTuple_Type, &containers, &PyTuple_Type, &views, &PyTuple_Type, &adapters, &PyTuple_Type, &queues);
+    /* The old tuples are kept, since other threads may be reading them. */
+    container_types = Py_NewRef(containers);
+    view_types = Py_NewRef(views);
+    adapter_types = Py_NewRef(adapters);
+    queue_types = Py_NewRef(queues);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(observe)
+{
+    PyObject *callback;
+    int writes_only = 0;
+    PARSE("O|p", &callback, &writes_only);
+    spin_lock(&observer_lock);
+    PyObject *old = observer;
+    observer = callback == Py_None ? NULL : Py_NewRef(callback);
+    observes_writes_only = writes_only;
+    SET_RELAXED(observing, observer != NULL);
+    spin_unlock(&observer_lock);
+    update_gate();
+    Py_XDECREF(old);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(announce)
+{
+    PyObject *target, *key;
+    int effect;
+    PARSE("OOi", &target, &key, &effect);
+    return notify(NULL, target, key, effect) < 0 ? NULL : PyBool_FromLong(RELAXED(observing));
+}
+
+FUNCTION(intercept)
+{
+    PyObject *builtin, *handler;
+    PARSE("OO", &builtin, &handler);
+    return intercept(builtin, handler);
+}
+
+FUNCTION(around)
+{
+    PyObject *function, *before, *after;
+    int always = 0;
+    PARSE("OOO|p", &function, &before, &after, &always);
+    return new_around(function, before, after, always);
+}
+
+FUNCTION(lock_handler)
+{
+    PyObject *real;
+    const char *action;
+    PARSE("Os", &real, &action);
+    return new_lock_handler(real, action);
+}
+
+FUNCTION(detect)
+{
+    int enabled;
+    PARSE("p", &enabled);
+    SET_RELAXED(detecting, enabled);
+    forget_history();
+    forget_reports();
+    Thread *thread = enabled ? this_thread() : NULL;
+    if (thread)
+        count_thread(thread);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(detecting) { return PyBool_FromLong(RELAXED(detecting)); }
+
+FUNCTION(current_thread)
+{
+    Thread *thread = this_thread();
+    return thread ? Py_NewRef(thread) : PyErr_Format(PyExc_RuntimeError, "this thread has ended");
+}
+
+FUNCTION(join)
+{
+    PyObject *thread;
+    PARSE("O!", &ThreadType, &thread);
+    join_thread((Thread *)thread);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(release)
+{
+    PyObject *channel;
+    long long key = LOCK_CHANNEL;
+    PARSE("O|L", &channel, &key);
+    channel_release(channel, key, false);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(acquire)
+{
+    PyObject *channel;
+    long long key = LOCK_CHANNEL;
+    PARSE("O|L", &channel, &key);
+    channel_acquire(channel, key, false);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(send)
+{
+    PyObject *queue, *item;
+    PARSE("OO", &queue, &item);
+    channel_release(queue, (uintptr_t)item, true);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(receive)
+{
+    PyObject *queue, *item;
+    PARSE("OO", &queue, &item);
+    return PyBool_FromLong(channel_acquire(queue, (uintptr_t)item, true));
+}
+
+FUNCTION(give)
+{
+    PyObject *object;
+    Py_ssize_t count;
+    PARSE("On", &object, &count);
+    give_permits(object, Py_MAX(count, 0));
+    Py_RETURN_NONE;
+}
+
+FUNCTION(take)
+{
+    PyObject *object;
+    Py_ssize_t remaining;
+    PARSE("On", &object, &remaining);
+    take_permit(object, Py_MAX(remaining, 0));
+    Py_RETURN_NONE;
+}
+
+FUNCTION(rest)
+{
+    rest();
+    Py_RETURN_NONE;
+}
+
+FUNCTION(hold)
+{
+    PyObject *lock;
+    int blocking, shared = 0;
+    PARSE("Op|p", &lock, &blocking, &shared);
+    hold_lock(lock, blocking, shared, 1);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(unhold)
+{
+    PyObject *lock;
+    PARSE("O", &lock);
+    unhold_lock(lock, false, true);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(watch)
+{
+    PyObject *object, *label;
+    int deep;
+    PARSE("OUp", &object, &label, &deep);
+    return PyBool_FromLong(watch_object(object, label, deep));
+}
+
+FUNCTION(watch_class)
+{
+    PyObject *type, *label;
+    int deep;
+    PARSE("O!Up", &PyType_Type, &type, &label, &deep);
+    watch_class(type, label, deep);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(on_watched_value)
+{
+    PyObject *callback;
+    PARSE("O", &callback);
+    adopt_callback = Py_NewRef(callback);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(begin_import) { return PyLong_FromUnsignedLongLong(RELAXED(detecting) ? begin_import() : 0); }
+
+FUNCTION(end_import)
+{
+    unsigned long long began;
+    PARSE("K", &began);
+    end_import(began);
+    Py_RETURN_NONE;
+}
+
+FUNCTION(settle)
+{
+    if (RELAXED(detecting))
+        settle_threads(PyList_GET_SIZE(events) == 0);
+    forget_reports();
+    Py_RETURN_NONE;
+}
+
+FUNCTION(after_fork)
+{
+    threads_after_fork();
+    Py_RETURN_NONE;
+}
+
+FUNCTION(drain)
+{
+    Py_ssize_t count = PyList_GET_SIZE(events);
+    PyObject *drained = PyList_GetSlice(events, 0, count);
+    if (drained && PyList_SetSlice(events, 0, count, NULL) < 0)
+        Py_CLEAR(drained);
+    return drained;
+}
+
+FUNCTION(context)
+{
+    unsigned int number;
+    PARSE("I", &number);
+    return describe_context(number);
+}
+
+FUNCTION(threads) { return list_threads(); }
+
+FUNCTION(statistics)
+{
+    return Py_BuildValue("{sl sl sl sl sl sl sK}", "shadows", count_shadows(), "watched", RELAXED(statistics.watched),
+                         "items_forgotten", RELAXED(statistics.items_forgotten), "threads_merged",
+                         RELAXED(statistics.threads_merged), "nestings_dropped", RELAXED(statistics.nestings_dropped),
+                         "faults", RELAXED(statistics.faults), "floor", (unsigned long long)RELAXED(floor_time));
+}
+
+#define WITH_ARGUMENTS(name) {#name, py_##name, METH_VARARGS}
+#define WITHOUT(name) {#name, py_##name, METH_NOARGS}
+static PyMethodDef functions[] = {
+    WITH_ARGUMENTS(mark_code), WITH_ARGUMENTS(code_mark), WITH_ARGUMENTS(describe_operation),
+    WITH_ARGUMENTS(describe_types), WITH_ARGUMENTS(observe), WITH_ARGUMENTS(announce), WITH_ARGUMENTS(intercept),
+    WITH_ARGUMENTS(around), WITH_ARGUMENTS(lock_handler), WITH_ARGUMENTS(detect), WITHOUT(detecting),
+    WITHOUT(current_thread), WITH_ARGUMENTS(join), WITH_ARGUMENTS(release), WITH_ARGUMENTS(acquire),
+    WITH_ARGUMENTS(send), WITH_ARGUMENTS(receive), WITH_ARGUMENTS(give), WITH_ARGUMENTS(take), WITHOUT(rest),
+    WITH_ARGUMENTS(hold), WITH_ARGUMENTS(unhold), WITH_ARGUMENTS(watch),
+    WITH_ARGUMENTS(watch_class), WITH_ARGUMENTS(on_watched_value), WITHOUT(begin_import), WITH_ARGUMENTS(end_import),
+    WITHOUT(settle), WITHOUT(after_fork), WITHOUT(drain), WITH_ARGUMENTS(context), WITHOUT(threads), WITHOUT(statistics),
+    {NULL},
+};
+
+static PyObject *gate_reduce(PyObject *self, PyObject *unused) { return PyUnicode_FromString("gate"); }
+static PyObject *gate_module(PyObject *self, void *unused) { return PyUnicode_FromString("racecheck.shadow._core"); }
+
+static PyMemberDef gate_members[] = {{"on", T_OBJECT_EX, offsetof(Gate, on), READONLY}, {NULL}};
+static PyMethodDef gate_methods[] = {{"__reduce__", gate_reduce, METH_NOARGS}, {NULL}};
+static PyGetSetDef gate_properties[] = {{"__module__", gate_module}, {NULL}};
+
+static PyTypeObject GateType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "racecheck.shadow._core.Gate",
+    .tp_basicsize = sizeof(Gate),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_members = gate_members,
+    .tp_methods = gate_methods,
+    .tp_getset = gate_properties,
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "racecheck.shadow._core", NULL, -1, functions};
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+    PyTypeObject *types[] = {&GateType, &SiteType, &ThreadType, &ProxyType, &StepperType, &AroundType, &LockHandlerType};
+    PyObject *module = PyModule_Create(&definition);
+    if (!module)
+        return NULL;
+#ifdef Py_GIL_DISABLED
+    PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    bool failed = false;
+    for (size_t index = 0; !failed && index < sizeof types / sizeof *types; index++)
+        failed = PyModule_AddType(module, types[index]) < 0;
+    failed = failed || !(events = PyList_New(0)) || !(gate = PyObject_New(Gate, &GateType)) || frames_init() < 0 ||
+             table_init() < 0 || deaths_init() < 0 || containers_init() < 0 || attributes_init() < 0;
+    if (!failed) {
+        update_gate();
+        share_between_threads((PyObject *)gate);
+        failed = PyModule_AddObjectRef(module, "gate", (PyObject *)gate) < 0 ||
+                 PyModule_AddObjectRef(module, "untracked_types", untracked_types) < 0;
+    }
+    if (failed)
+        Py_CLEAR(module);
+    return module;
+}

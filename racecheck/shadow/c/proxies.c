@@ -1,0 +1,281 @@
+/* Stand-ins that live on the interpreter's stack for one operation, where a hook must see more than
+ * its target or run afterwards. No code of the user's ever gets hold of one.
+ */
+#include "core.h"
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    Site *site;
+    PyObject *target, *callable;
+    const Operation *operation;
+    int dropped_tags;
+} Proxy;
+
+static PyObject *proxy_call(Proxy *proxy, PyObject *const *args, size_t nargs, PyObject *kwnames)
+{
+    return call_operation(proxy->site, proxy->operation, proxy->callable, proxy->target, args, nargs, kwnames);
+}
+
+PyObject *new_call_proxy(Site *site, PyObject *callable, PyObject *receiver, const Operation *operation)
+{
+    Proxy *proxy = PyObject_GC_New(Proxy, &ProxyType);
+    if (proxy) {
+        proxy->vectorcall = (vectorcallfunc)proxy_call;
+        proxy->site = (Site *)Py_NewRef(site);
+        proxy->target = Py_XNewRef(receiver);
+        proxy->callable = Py_XNewRef(callable);
+        proxy->operation = operation;
+        proxy->dropped_tags = 0;
+        PyObject_GC_Track(proxy);
+    }
+    return (PyObject *)proxy;
+}
+
+PyObject *new_proxy(Site *site, PyObject *target) { return new_call_proxy(site, NULL, target, NULL); }
+
+static bool changes_in_place(PyObject *value)
+{
+    return value && family_of(value) && PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_IMMUTABLETYPE);
+}
+
+/* `x.items += more` changes the list and stores the same one back, so it loses no update of `x.items`. */
+static PyObject *augment(Proxy *proxy, PyObject *value)
+{
+    if (!changes_in_place(value))
+        return value;
+    proxy->dropped_tags = FEEDS | UPDATES;
+    Py_SETREF(value, new_proxy(proxy->site, value));
+    return value;
+}
+
+static PyObject *proxy_getattr(Proxy *proxy, PyObject *name)
+{
+    Site *site = proxy->site;
+    if (proxy->callable) /* The interpreter asks for other names when it words an error. */
+        return PyUnicode_Compare(name, site->name) == 0 ? Py_NewRef(proxy) : PyObject_GetAttr(proxy->callable, name);
+    Place place;
+    bool stored = locate(proxy->target, site->name, site->key, &place);
+    if (site->hook == HOOK_METHOD && place.sort == A_GLOBAL)
+        stored = false; /* a module's function */
+    if (stored && notify_place(site, &place, READ_ATTRIBUTE) < 0)
+        return NULL;
+    PyObject *value = PyObject_GetAttr(proxy->target, name);
+    if (stored)
+        record_place(site, &place, READ_ATTRIBUTE, site->hook == HOOK_AUGMENT && changes_in_place(value) ? FEEDS : 0);
+    if (site->hook == HOOK_AUGMENT)
+        return augment(proxy, value);
+    if (!value || site->hook != HOOK_METHOD)
+        return value;
+    const Operation *operation = operation_of(value);
+    if (!operation && !(RELAXED(observing) && is_opaque_method(value)))
+        return value;
+    Py_SETREF(value, new_call_proxy(site, value, NULL, operation));
+    return value;
+}
+
+static int proxy_setattr(Proxy *proxy, PyObject *name, PyObject *value)
+{
+    if (before_store(proxy->site, proxy->target, WRITE_ATTRIBUTE, proxy->dropped_tags) < 0)
+        return -1;
+    return PyObject_SetAttr(proxy->target, name, value);
+}
+
+static PyObject *run_get(Action *action) { return PyObject_GetItem(action->first, action->second); }
+
+static PyObject *run_store(Action *action)
+{
+    int status = action->third ? PyObject_SetItem(action->first, action->second, action->third)
+                               : PyObject_DelItem(action->first, action->second);
+    return status < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *run_contains(Action *action)
+{
+    int found = PySequence_Contains(action->first, action->second);
+    return found < 0 ? NULL : PyBool_FromLong(found);
+}
+
+static PyObject *run_in_place(Action *action) { return action->in_place(action->first, action->second); }
+
+static PyObject *proxy_get_item(Proxy *proxy, PyObject *key)
+{
+    Action action = {.run = run_get, .first = proxy->target, .second = key};
+    PyObject *value = is_native(proxy->target, GETITEM) ? operate(proxy->site, GET_OR_FILL, proxy->target, key, NULL, &action)
+                                                        : run_get(&action);
+    return proxy->site->hook == HOOK_AUGMENT_ITEM ? augment(proxy, value) : value;
+}
+
+static int proxy_store_item(Proxy *proxy, PyObject *key, PyObject *value)
+{
+    Action action = {.run = run_store, .first = proxy->target, .second = key, .third = value, .dropped_tags = proxy->dropped_tags};
+    PyObject *done = is_native(proxy->target, value ? SETITEM : DELITEM)
+                         ? operate(proxy->site, value ? SET : DELETE, proxy->target, key, NULL, &action)
+                         : run_store(&action);
+    Py_XDECREF(done);
+    return done ? 0 : -1;
+}
+
+static int proxy_contains(Proxy *proxy, PyObject *key)
+{
+    Action action = {.run = run_contains, .first = proxy->target, .second = key};
+    PyObject *found = operate(proxy->site, CONTAINS, proxy->target, key, NULL, &action);
+    Py_XDECREF(found);
+    return found ? found == Py_True : -1;
+}
+
+static PyObject *in_place(PyObject *self, PyObject *other, binaryfunc function)
+{
+    Proxy *proxy = (Proxy *)self;
+    int effect = function == PyNumber_InPlaceAdd ? APPEND : function == PyNumber_InPlaceOr ? MERGE : REARRANGE;
+    Action action = {.run = run_in_place, .first = proxy->target, .second = other, .in_place = function, .dropped_tags = ~BORROWED};
+    if (read_through(proxy->site, other, READ_ALL, true) < 0)
+        return NULL;
+    return operate(proxy->site, effect, proxy->target, NULL, other, &action);
+}
+
+#define IN_PLACE(Name) \
+    static PyObject *in_place_##Name(PyObject *self, PyObject *other) { return in_place(self, other, PyNumber_InPlace##Name); }
+IN_PLACE(Add) IN_PLACE(Subtract) IN_PLACE(Multiply) IN_PLACE(Or) IN_PLACE(And) IN_PLACE(Xor) IN_PLACE(Remainder)
+IN_PLACE(Lshift) IN_PLACE(Rshift) IN_PLACE(FloorDivide) IN_PLACE(TrueDivide) IN_PLACE(MatrixMultiply)
+
+static PyObject *in_place_power(PyObject *self, PyObject *other, PyObject *modulus)
+{
+    return PyNumber_InPlacePower(((Proxy *)self)->target, other, modulus);
+}
+
+static int proxy_traverse(Proxy *proxy, visitproc visit, void *arg)
+{
+    Py_VISIT(proxy->target);
+    Py_VISIT(proxy->callable);
+    return 0;
+}
+
+static void proxy_dealloc(Proxy *proxy)
+{
+    PyObject_GC_UnTrack(proxy);
+    Py_DECREF(proxy->site);
+    Py_XDECREF(proxy->target);
+    Py_XDECREF(proxy->callable);
+    PyObject_GC_Del(proxy);
+}
+
+static PyMappingMethods proxy_mapping = {
+    .mp_subscript = (binaryfunc)proxy_get_item,
+    .mp_ass_subscript = (objobjargproc)proxy_store_item,
+};
+static PySequenceMethods proxy_sequence = {.sq_contains = (objobjproc)proxy_contains};
+static PyNumberMethods proxy_number = {
+    .nb_inplace_add = in_place_Add, .nb_inplace_subtract = in_place_Subtract, .nb_inplace_multiply = in_place_Multiply,
+    .nb_inplace_or = in_place_Or, .nb_inplace_and = in_place_And, .nb_inplace_xor = in_place_Xor,
+    .nb_inplace_remainder = in_place_Remainder, .nb_inplace_lshift = in_place_Lshift, .nb_inplace_rshift = in_place_Rshift,
+    .nb_inplace_floor_divide = in_place_FloorDivide, .nb_inplace_true_divide = in_place_TrueDivide,
+    .nb_inplace_matrix_multiply = in_place_MatrixMultiply, .nb_inplace_power = in_place_power,
+};
+
+PyTypeObject ProxyType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "racecheck.shadow._core.Proxy",
+    .tp_basicsize = sizeof(Proxy),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(Proxy, vectorcall),
+    .tp_call = PyVectorcall_Call,
+    .tp_getattro = (getattrofunc)proxy_getattr,
+    .tp_setattro = (setattrofunc)proxy_setattr,
+    .tp_as_mapping = &proxy_mapping,
+    .tp_as_sequence = &proxy_sequence,
+    .tp_as_number = &proxy_number,
+    .tp_traverse = (traverseproc)proxy_traverse,
+    .tp_dealloc = (destructor)proxy_dealloc,
+};
+
+/* The iterator of a loop: each step reads the containers behind it. */
+
+typedef struct {
+    PyObject_HEAD
+    Site *site;
+    PyObject *iterator;
+    Sources sources;
+    uint64_t reshapes[MAX_SOURCES];
+} Stepper;
+
+static int notify_step(Stepper *stepper)
+{
+    for (int index = 0; index < stepper->sources.count; index++)
+        if (notify(stepper->site, stepper->sources.of[index], NULL, ITERATE) < 0)
+            return -1;
+    return 0;
+}
+
+static void record_step(Stepper *stepper)
+{
+    Sources *sources = &stepper->sources;
+    for (int index = 0; index < sources->count; index++)
+        record_read(stepper->site, sources->of[index], ITERATE, sources->keys_only[index], &stepper->reshapes[index]);
+}
+
+PyObject *new_stepper(Site *site, PyObject *iterable)
+{
+    Sources sources;
+    find_sources(iterable, &sources);
+    if (!sources.count)
+        return Py_NewRef(iterable);
+    Stepper *stepper = PyObject_GC_New(Stepper, &StepperType);
+    if (!stepper) {
+        release_sources(&sources);
+        return NULL;
+    }
+    stepper->site = (Site *)Py_NewRef(site);
+    stepper->sources = sources;
+    stepper->iterator = NULL;
+    memset(stepper->reshapes, 0, sizeof stepper->reshapes);
+    /* All but a list's iterator note the container's state when they are made. */
+    bool takes_note = !PyList_Check(iterable) && !PyIter_Check(iterable);
+    if ((takes_note && RELAXED(observing) && notify_step(stepper) < 0) || !(stepper->iterator = PyObject_GetIter(iterable))) {
+        Py_DECREF(stepper);
+        return NULL;
+    }
+    PyObject_GC_Track(stepper);
+    if (takes_note)
+        record_step(stepper);
+    return (PyObject *)stepper;
+}
+
+static PyObject *stepper_next(Stepper *stepper)
+{
+    if (RELAXED(observing) && notify_step(stepper) < 0)
+        return NULL;
+    PyObject *item = Py_TYPE(stepper->iterator)->tp_iternext(stepper->iterator);
+    if (RELAXED(recording))
+        record_step(stepper);
+    return item;
+}
+
+static PyObject *stepper_getattr(Stepper *stepper, PyObject *name) { return PyObject_GetAttr(stepper->iterator, name); }
+
+static int stepper_traverse(Stepper *stepper, visitproc visit, void *arg)
+{
+    Py_VISIT(stepper->iterator);
+    for (int index = 0; index < stepper->sources.count; index++)
+        Py_VISIT(stepper->sources.of[index]);
+    return 0;
+}
+
+static void stepper_dealloc(Stepper *stepper)
+{
+    PyObject_GC_UnTrack(stepper);
+    Py_DECREF(stepper->site);
+    Py_XDECREF(stepper->iterator);
+    release_sources(&stepper->sources);
+    PyObject_GC_Del(stepper);
+}
+
+PyTypeObject StepperType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "racecheck.shadow._core.Stepper",
+    .tp_basicsize = sizeof(Stepper),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_iter = PyObject_SelfIter,
+    .tp_iternext = (iternextfunc)stepper_next,
+    .tp_getattro = (getattrofunc)stepper_getattr,
+    .tp_traverse = (traverseproc)stepper_traverse,
+    .tp_dealloc = (destructor)stepper_dealloc,
+};

@@ -1,0 +1,203 @@
+/* The hooks that rewritten code calls, as `site[operand]`.
+ *
+ * A subscript, unlike a call, is no point at which the interpreter switches threads or a profiler
+ * reports. Where it can, a hook returns its operand and the interpreter does the access itself.
+ */
+#include "core.h"
+
+int before_store(Site *site, PyObject *object, int effect, int dropped_tags)
+{
+    Place place;
+    if (!locate(object, site->name, site->key, &place))
+        return 0;
+    if (notify_place(site, &place, effect) < 0)
+        return -1;
+    if (!has_python_setattr(object))
+        record_place(site, &place, effect, dropped_tags);
+    return 0;
+}
+
+static PyObject *load_hook(Site *site, PyObject *object)
+{
+    Place place;
+    if (!locate(object, site->name, site->key, &place))
+        return Py_NewRef(object);
+#ifdef Py_GIL_DISABLED
+    /* A write may land between a hook and the load, so here the read is recorded afterwards. */
+    if (!RELAXED(observing))
+        return new_proxy(site, object);
+#endif
+    if (notify_place(site, &place, READ_ATTRIBUTE) < 0)
+        return NULL;
+    record_place(site, &place, READ_ATTRIBUTE, 0);
+    return Py_NewRef(object);
+}
+
+bool is_opaque_method(PyObject *callable)
+{
+    PyObject *self = PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : NULL;
+    return self && !PyModule_Check(self) && !PyType_Check(self) && !is_immutable(self) && !family_of(self);
+}
+
+static PyObject *method_hook(Site *site, PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    PyObject *found;
+    if (type == &PyModule_Type)
+        found = Py_XNewRef(PyDict_GetItem(PyModule_GetDict(object), site->name));
+    else
+        found = type_lookup(PyType_Check(object) ? (PyTypeObject *)object : type, site->name);
+    if (!found || type == &PySuper_Type) {
+        Py_XDECREF(found);
+        return new_proxy(site, object); /* The instance may hold a callback, or a list's bound `append`. */
+    }
+    const Operation *operation = PyFunction_Check(found) && type != &PyModule_Type ? NULL : operation_of(found);
+    bool c_method = Py_IS_TYPE(found, &PyMethodDescr_Type) && !PyType_Check(object) && type != &PyModule_Type;
+    bool opaque = c_method && !operation && RELAXED(observing) && !is_immutable(object) && !family_of(object);
+    bool shadowable = type->tp_dictoffset || PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT) || type->tp_getattro != PyObject_GenericGetAttr;
+    PyObject *result;
+    if ((operation || opaque) && c_method && !shadowable)
+        result = new_call_proxy(site, found, object, operation);
+    else if (operation || opaque || (type != &PyModule_Type && (!Py_TYPE(found)->tp_descr_get || Py_IS_TYPE(found, &PyMemberDescr_Type))))
+        result = new_proxy(site, object);
+    else
+        result = Py_NewRef(object);
+    Py_DECREF(found);
+    return result;
+}
+
+static PyObject *call_hook(Site *site, PyObject *callable)
+{
+    const Operation *operation = operation_of(callable);
+    if (operation || (RELAXED(observing) && is_opaque_method(callable)))
+        return new_call_proxy(site, callable, NULL, operation);
+    return Py_NewRef(callable);
+}
+
+static PyObject *read_hook(Site *site, PyObject *object, int effect, bool values_too)
+{
+    return read_through(site, object, effect, values_too) < 0 ? NULL : Py_NewRef(object);
+}
+
+static PyObject *truth_hook(Site *site, PyObject *object)
+{
+    if (!family_of(object) || !is_native(object, LEN) || !is_native(object, BOOL))
+        return Py_NewRef(object);
+    if (RELAXED(observing) && notify(site, object, NULL, SIZE) < 0)
+        return NULL;
+    record_read(site, object, SIZE, false, NULL);
+    return Py_NewRef(object);
+}
+
+static PyObject *in_place_hook(Site *site, PyObject *pair, bool active)
+{
+    if (!PyTuple_CheckExact(pair) || PyTuple_GET_SIZE(pair) != 2)
+        return PyErr_Format(PyExc_TypeError, "this site takes a pair");
+    PyObject *target = PyTuple_GET_ITEM(pair, 0), *source = PyTuple_GET_ITEM(pair, 1);
+    bool changes = active && family_of(target) && PyType_HasFeature(Py_TYPE(target), Py_TPFLAGS_IMMUTABLETYPE);
+    return changes && foresee_change(site, target, source) < 0 ? NULL : Py_NewRef(source);
+}
+
+static PyObject *site_hook(Site *site, PyObject *operand)
+{
+    /* A loop may start the first thread, so its steps are followed from the beginning. */
+    bool active = RELAXED(recording) || RELAXED(observing) || (site->hook == HOOK_ITERATE && RELAXED(detecting));
+    active = active && (!(site->tags & BORROWED) || called_from_checked_code());
+    if (site->hook == HOOK_IN_PLACE)
+        return in_place_hook(site, operand, active);
+    if (!active)
+        return Py_NewRef(operand);
+
+    Place place;
+    switch (site->hook) {
+    case HOOK_LOAD:
+        return load_hook(site, operand);
+    case HOOK_STORE: case HOOK_DELETE:
+        return before_store(site, operand, site->hook == HOOK_STORE ? WRITE_ATTRIBUTE : DELETE_ATTRIBUTE, 0) < 0 ? NULL : Py_NewRef(operand);
+    case HOOK_AUGMENT:
+        return locate(operand, site->name, site->key, &place) ? new_proxy(site, operand) : Py_NewRef(operand);
+    case HOOK_METHOD:
+        return method_hook(site, operand);
+    case HOOK_CALL:
+        return call_hook(site, operand);
+    case HOOK_LOAD_ITEM:
+        return family_of(operand) && is_native(operand, GETITEM) ? new_proxy(site, operand) : Py_NewRef(operand);
+    case HOOK_STORE_ITEM: case HOOK_AUGMENT_ITEM:
+        return family_of(operand) ? new_proxy(site, operand) : Py_NewRef(operand);
+    case HOOK_CONTAINS:
+        if (!family_of(operand))
+            return read_hook(site, operand, READ_ALL, false);
+        return is_native(operand, CONTAINS_METHOD) ? new_proxy(site, operand) : Py_NewRef(operand);
+    case HOOK_TRUTH:
+        return truth_hook(site, operand);
+    case HOOK_OPERAND:
+        return is_immutable(operand) ? Py_NewRef(operand) : read_hook(site, operand, READ_ALL, true);
+    case HOOK_ITERATE:
+        return new_stepper(site, operand);
+    default:
+        return variable_hook(site, operand);
+    }
+}
+
+static PyObject *site_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"hook", "tags", "name", "text", "file", "line", NULL};
+    int hook, tags, line;
+    PyObject *name, *text, *file;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "iiUUUi", names, &hook, &tags, &name, &text, &file, &line))
+        return NULL;
+    if (hook < 0 || hook > HOOK_DELETE_CELL)
+        return PyErr_Format(PyExc_ValueError, "no such hook: %d", hook);
+    Site *site = PyObject_New(Site, type);
+    if (!site)
+        return NULL;
+    site->hook = hook;
+    site->tags = tags;
+    site->line = line;
+    site->name = Py_NewRef(name);
+    PyUnicode_InternInPlace(&site->name);
+    site->key = cell_key(PyUnicode_Type.tp_hash(name));
+    site->text = Py_NewRef(text);
+    site->file = Py_NewRef(file);
+    share_between_threads((PyObject *)site);
+    return (PyObject *)site;
+}
+
+static void site_dealloc(Site *site)
+{
+    Py_DECREF(site->name);
+    Py_DECREF(site->text);
+    Py_DECREF(site->file);
+    PyObject_Free(site);
+}
+
+static PyObject *site_reduce(Site *site, PyObject *unused)
+{
+    return Py_BuildValue("O(iiOOOi)", &SiteType, site->hook, site->tags, site->name, site->text, site->file, site->line);
+}
+
+static PyObject *site_repr(Site *site) { return PyUnicode_FromFormat("<racecheck site %U:%d>", site->file, site->line); }
+
+static PyMemberDef site_members[] = {
+    {"hook", T_INT, offsetof(Site, hook), READONLY},
+    {"tags", T_INT, offsetof(Site, tags), READONLY},
+    {"line", T_INT, offsetof(Site, line), READONLY},
+    {"name", T_OBJECT_EX, offsetof(Site, name), READONLY},
+    {"text", T_OBJECT_EX, offsetof(Site, text), READONLY},
+    {"file", T_OBJECT_EX, offsetof(Site, file), READONLY},
+    {NULL},
+};
+static PyMethodDef site_methods[] = {{"__reduce__", (PyCFunction)site_reduce, METH_NOARGS}, {NULL}};
+static PyMappingMethods site_mapping = {.mp_subscript = (binaryfunc)site_hook};
+
+PyTypeObject SiteType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "racecheck.shadow._core.Site",
+    .tp_basicsize = sizeof(Site),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = site_new,
+    .tp_dealloc = (destructor)site_dealloc,
+    .tp_repr = (reprfunc)site_repr,
+    .tp_members = site_members,
+    .tp_methods = site_methods,
+    .tp_as_mapping = &site_mapping,
+};

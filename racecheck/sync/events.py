@@ -1,0 +1,20 @@
+"""`Event`: seeing it set follows every `set`, and seeing it unset every `clear`. Waiters order nothing."""
+
+import threading
+
+from racecheck.shadow import _core
+from racecheck.shadow.effects import Mark
+from racecheck.sync.patches import Patches, mark
+
+CLEARED, SET = 1, 2
+
+
+def _seen(result: object, event: threading.Event, *_: object, **__: object) -> None:
+    _core.acquire(event, SET if result is True else CLEARED)
+
+
+def install(patches: Patches) -> None:
+    mark(threading.Event, "set clear wait", Mark.BOOKKEEPING)
+    patches.around(threading.Event, "set", before=lambda event, *_, **__: _core.release(event, SET))
+    patches.around(threading.Event, "clear", before=lambda event, *_, **__: _core.release(event, CLEARED))
+    patches.around(threading.Event, "wait is_set", after=_seen)

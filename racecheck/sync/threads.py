@@ -1,0 +1,86 @@
+"""Threads: one follows its `start`, and `join` or a false `is_alive` follows all that it did."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+from racecheck.shadow import _core
+from racecheck.shadow.effects import Mark
+from racecheck.sync.patches import Patches, mark
+
+ENDED = 1
+START_DEPTH = 10
+TOOL_MODULES = ("pytest_timeout", "execnet")  # Their threads run none of the user's code.
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadInfo:
+    """A thread's name, and the code and line of each frame that started it."""
+
+    name: str
+    started: tuple[tuple[CodeType, int], ...] = ()
+
+    @classmethod
+    def here(cls, name: str) -> ThreadInfo:
+        frames: list[tuple[CodeType, int]] = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame and len(frames) < START_DEPTH:
+            frames.append((frame.f_code, frame.f_lineno))
+            frame = frame.f_back
+        return cls(name, tuple(frames))
+
+
+def _belongs_to_a_tool(function: object, owner: object) -> bool:
+    target = vars(owner).get("function") if isinstance(owner, threading.Timer) else function
+    return str(getattr(target, "__module__", "")).startswith(TOOL_MODULES)
+
+
+def _starter(real: Callable[..., Any]) -> Callable[..., Any]:
+    def start(*args: Any, **keywords: Any) -> Any:
+        __tracebackhide__ = True
+        if not args or not callable(function := args[0]):
+            return real(*args, **keywords)
+        owner = getattr(function, "__self__", None)
+        if not isinstance(owner, threading.Thread):
+            owner = None
+        name = (
+            vars(owner)["_name"]
+            if owner is not None
+            else f"thread of {getattr(function, '__name__', 'a call')}"
+        )
+        thread = _core.Thread(ThreadInfo.here(name), not _belongs_to_a_tool(function, owner))
+
+        def end(*_: object, **__: object) -> None:
+            if owner is not None:
+                _core.release(owner, ENDED)
+            thread.end()
+
+        try:
+            return real(
+                _core.around(function, lambda *_, **__: thread.enter(), end, True), *args[1:], **keywords
+            )
+        except Exception:
+            thread.end()
+            raise
+
+    return start
+
+
+def _maybe_ended(result: object, thread: threading.Thread, *_: object, **__: object) -> None:
+    if not result:
+        _core.acquire(thread, ENDED)
+        _core.rest()
+
+
+def install(patches: Patches) -> None:
+    bookkeeping = "start join is_alive _bootstrap_inner _delete _stop _set_tstate_lock _wait_for_tstate_lock"
+    mark(threading.Thread, bookkeeping, Mark.BOOKKEEPING)
+    mark(threading, "_maintain_shutdown_locks _shutdown", Mark.BOOKKEEPING)
+    patches.replace(_thread, "start_new_thread start_new start_joinable_thread", _starter)
+    patches.around(threading.Thread, "join is_alive", after=_maybe_ended)

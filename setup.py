@@ -1,0 +1,20 @@
+"""The C extensions; everything else is declared in pyproject.toml."""
+
+from glob import glob
+
+from setuptools import Extension, setup
+
+FLAGS = ["-std=gnu11", "-O2", "-flto", "-fvisibility=hidden"]
+
+setup(
+    ext_modules=[
+        Extension(
+            "racecheck.shadow._core",
+            sources=sorted(glob("racecheck/shadow/c/*.c")),
+            depends=["racecheck/shadow/c/core.h"],
+            extra_compile_args=FLAGS,
+            extra_link_args=["-O2", "-flto"],
+        ),
+        Extension("racecheck.explore._native", sources=["racecheck/explore/_native.c"]),
+    ]
+)
