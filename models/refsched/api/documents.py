@@ -26,6 +26,12 @@ _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _SPACE = re.compile(r"\s*")
 _NO_KEY = object()
+_PASTING_FAULTS = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    (r"^```", "remove the Markdown fence"),
+    (r"\xa0", "replace the no-break space with a plain one"),
+    (r"\{\{", "is this a template that was not rendered?"),
+)
 
 
 def printable(text: str) -> str:
@@ -91,9 +97,20 @@ class Source:
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             cause = " ".join(filter(None, (error.problem, error.context)))
-            raise self.error(mark.line + 1 if mark else None, f"not valid YAML or JSON: {cause}") from None
+            hint = _pasting_hint(self.text, mark.line) if mark else ""
+            raise self.error(
+                mark.line + 1 if mark else None, f"not valid YAML or JSON: {cause}{hint}"
+            ) from None
         except yaml.YAMLError as error:
             raise self.error(None, f"not YAML or JSON text: {str(error).splitlines()[0]}") from None
+
+
+def _pasting_hint(text: str, line: int) -> str:
+    """The likely cause of a syntax error on this line, counted from 0, or the one before."""
+    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
+    return next(
+        (f"; {advice}" for pattern, advice in _PASTING_FAULTS if re.search(pattern, nearby, re.M)), ""
+    )
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -66,7 +66,10 @@ class _Reader:
 
     def read_object(self, field: Field, implied_kind: str) -> None:
         if not isinstance(field.value, dict):
-            raise field.invalid("is not a Kubernetes object")
+            hint = (
+                "; replace its no-break spaces with plain ones" if "\xa0" in str(field.value)[:1000] else ""
+            )
+            raise field.invalid(f"is not a Kubernetes object{hint}")
         kind = field["kind"].text(implied_kind) or field["kind"].required().text()
         if kind.endswith("List") and "items" in field.value:
             # The API server leaves the kind out of the items of a PodList.
