@@ -7,8 +7,20 @@ Fix: only the first member to be assigned activates its siblings.
 
 from refsched.incidents._frames import CRASHES
 from refsched.incidents._record import Incident, Signature
+from refsched.plugins.coscheduling import Coscheduling
 
 ACTIVATE_SIBLINGS = ("coscheduling.PodGroupManager.ActivateSiblings",)
+
+
+def every_waiter_activates(assigned: int, min_member: int) -> bool:
+    return assigned < min_member
+
+
+class StormingCoscheduling(Coscheduling):
+    """The faulty part: `Scheduler(plugins=[StormingCoscheduling])`. It keeps the name Coscheduling."""
+
+    activation_rule = staticmethod(every_waiter_activates)
+
 
 INCIDENT = Incident(
     name="gang-activation-storm",

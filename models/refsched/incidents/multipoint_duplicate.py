@@ -12,6 +12,26 @@ from refsched.incidents._record import Incident, Signature
 NORMALIZE = ("*.*.NormalizeScore", "scheduler/helper.DefaultNormalizeScore")
 RUN_SCORE = ("scheduler/framework.*.RunScorePlugins",)
 
+
+def expand_while_deleting(explicit: list[str], multi_point: list[str]) -> list[str]:
+    """The faulty part: `Parts(expand_multi_point=expand_while_deleting)`.
+
+    `array` stands for what backs a Go slice of `length` names. A deletion shifts the later names down and
+    leaves the last cell as it was, and the loop still visits every cell.
+    """
+    array, length = list(explicit), len(explicit)
+    overrides = []
+    for cell in range(len(array)):
+        name = array[cell]
+        if name in multi_point:
+            overrides.append(name)
+            if name in array[:length]:
+                found = array.index(name)
+                array[found : length - 1] = array[found + 1 : length]
+                length -= 1
+    return overrides + [name for name in multi_point if name not in explicit] + array[:length]
+
+
 INCIDENT = Incident(
     name="multipoint-duplicate",
     title="Expanding multiPoint loads a plugin twice",
