@@ -157,6 +157,8 @@ class Collector:
             )
         elif not self.config.pluginmanager.has_plugin("racecheck-explore") and not self.report.explorations:
             remarks.append("WARNING: nothing was checked; add --race or --race-explore")
+        if once := self.counts["unthreaded"]:
+            remarks.append(f"{terminal.counted(once, 'test')} started no thread and ran once")
         if self.counts["ignored"]:
             remarks.append(f"{terminal.counted(self.counts['ignored'], 'finding')} ignored by race_ignore")
         return remarks
@@ -173,6 +175,8 @@ class Collector:
         else:
             for line in terminal.one_line_each(warnings):
                 write(f"warning: {line}", yellow=True)
+        for search in report.explorations:
+            write(f"{terminal.printable(search.test or '')}: {terminal.exploration_line(search)}")
         for line in (*terminal.coverage_lines(report), *self._unwritten):
             write(line, yellow=line.startswith(("WARNING", "not instrumented")), red=line.startswith("ERROR"))
         hint = " (-v shows them in full)" if warnings and self.config.get_verbosity() <= 0 else ""

@@ -11,6 +11,7 @@ from racecheck.findings.model import Access, Exploration, Finding, Frame, Report
 
 CALLERS_SHOWN = 4
 NAMES_SHOWN = 8
+SCHEDULE_KINDS = ("deadlock", "livelock", "failing-schedule")
 
 
 def printable(text: str) -> str:
@@ -42,9 +43,10 @@ def _wrapped(text: str, width: int, indent: str = "  ") -> list[str]:
     )
 
 
-def _access_lines(access: Access) -> list[str]:
+def _access_lines(access: Access, knows_locks: bool) -> list[str]:
     locks = ", ".join(access.locks) or "no lock"
-    lines = [f"  {access.op} by {access.thread}, holding {locks}", f"    {_place(access)}"]
+    holding = f", holding {locks}" if knows_locks else ""
+    lines = [f"  {access.op} by {access.thread}{holding}", f"    {_place(access)}"]
     if access.source:
         lines.append(f"      {access.source}")
     lines += [f"    called from {_place(frame)}" for frame in access.stack[1 : 1 + CALLERS_SHOWN]]
@@ -57,13 +59,15 @@ def render_finding(finding: Finding, width: int = 100) -> str:
     lines = [printable(f"{finding.kind} on {finding.location} ({finding.severity})"), *_wrapped(first, width)]
     lines += [f"  {printable(line)}" for line in others]
     for access in finding.accesses:
-        lines += ["", *_access_lines(access)]
+        lines += ["", *_access_lines(access, finding.kind not in SCHEDULE_KINDS)]
     if finding.schedule:
         from racecheck.report.schedule import render_schedule
 
         lines += ["", render_schedule(finding.schedule, width)]
     if finding.cure:
-        lines += ["", *_wrapped(finding.cure, width)]
+        # Later lines are commands to paste, which wrapping would break.
+        advice, *commands = finding.cure.splitlines()
+        lines += ["", *_wrapped(advice, width), *(f"    {printable(line)}" for line in commands)]
     return "\n".join(lines)
 
 
@@ -114,6 +118,8 @@ def tally(report: Report) -> str:
 
 
 def exploration_line(search: Exploration) -> str:
+    if search.strategy == "none":
+        return printable("; ".join(search.notes))
     outcome = "all that differ" if search.exhaustive else "not all that there are"
     line = f"searched {counted(search.schedules, 'schedule')} ({outcome}) with {search.strategy} in {search.seconds:.2f} s"
     return printable("; ".join([line, *search.notes]))

@@ -71,3 +71,4 @@ class Mark(IntEnum):
     QUEUE = 4  # the same, if `self` is exactly one of the standard queues
     CONDITION = 5  # takes locks on its caller's behalf
     WAITER = 6  # the same, and its plain locks are signals that nobody holds
+    DETOUR = 7  # stands between a caller and a lock's method, and is not there at all

@@ -79,8 +79,10 @@ int lock_user(bool *waiter)
 {
     *waiter = false;
     bool innermost = true;
-    for (Frame *frame = running(TOP_FRAME); frame; frame = running(frame->previous), innermost = false) {
+    for (Frame *frame = running(TOP_FRAME); frame; frame = running(frame->previous)) {
         int mark = code_mark(CODE_OF(frame));
+        if (mark == MARK_DETOUR)
+            continue;
         if (mark == MARK_QUEUE) {
             PyObject *self = local_of(frame, 0);
             return self && is_one_of(Py_TYPE(self), queue_types) ? MARK_BOOKKEEPING : MARK_NONE;
@@ -88,6 +90,7 @@ int lock_user(bool *waiter)
         if (mark != MARK_CONDITION && mark != MARK_WAITER)
             return mark;
         *waiter |= innermost && mark == MARK_WAITER;
+        innermost = false;
     }
     return MARK_NONE;
 }

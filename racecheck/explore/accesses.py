@@ -1,0 +1,189 @@
+"""Turns an announced access into the object, key and mode of an event."""
+
+from __future__ import annotations
+
+import os
+import sys
+from _thread import LockType, RLock
+from collections import deque
+from contextlib import suppress
+from types import CodeType, FrameType
+from typing import Any
+from weakref import ref
+
+from racecheck.explore.events import (
+    INSERTS,
+    ON_CLASS,
+    READ,
+    RESIZES,
+    SIZE_ONLY,
+    VARIES,
+    WRITE,
+    WRITE_ALL,
+    Key,
+    place_of,
+)
+from racecheck.explore.tasks import Task
+from racecheck.shadow.effects import READS, Effect
+
+SMALL_INDEX = 1 << 16
+MOST_STRIPES = 256
+MOST_PLACES = 200_000
+
+places: dict[object, int] = {}
+"""By site, or by verb and calling code."""
+releases: set[int] = set()
+"""The places at which a lock is released."""
+
+_SET, _SIZE = int(Effect.SET), int(Effect.SIZE)
+_LOOKUPS = frozenset({Effect.GET, Effect.CONTAINS})
+_INDEXING = frozenset({Effect.GET, Effect.SET})
+_LOCKS = (LockType, RLock)
+_FILLS = frozenset({Effect.GET_OR_FILL, Effect.ADD})
+_REMOVES = frozenset({Effect.DELETE, Effect.REMOVE})
+_VALUE_TYPES = frozenset({str, int, bytes, float, bool, type(None)})
+
+
+def new_place(token: object, code: CodeType, *words: object) -> int:
+    """No line number goes into a place, so that a token survives an added print or breakpoint."""
+    if len(places) > MOST_PLACES:
+        places.clear()
+    place = places[token] = place_of(os.path.basename(code.co_filename), code.co_name, *words)
+    return place
+
+
+def place_of_call(verb: str, frame: FrameType) -> int:
+    token = (verb, frame.f_code.co_name, frame.f_code.co_filename)
+    place = places.get(token)
+    if place is None:
+        place = new_place(token, frame.f_code, verb)
+        if verb == "release":
+            releases.add(place)
+    return place
+
+
+class Numbering:
+    """Numbers the objects and keys of one run, keeping alive as few as it can."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[int, int] = {}
+        self.count = 0
+        self._keys: dict[object, int] = {}
+        self._weak: dict[int, tuple[int, int, object]] = {}
+        self._strong: list[object] = []
+
+    def add(self, target: Any) -> int:
+        """An object shares its number with its `__dict__`: `vars(x)["a"]` is `x.a`."""
+        kind = type(target)
+        alias = 0
+        if kind is list and 0 < len(target) <= MOST_STRIPES and type(target[0]) in _LOCKS:
+            # A number that is given early holds across more runs, which spares DPOR guesses.
+            for lock in target:
+                if type(lock) in _LOCKS and id(lock) not in self.numbers:
+                    self.add_plain(lock)
+        if kind.__dictoffset__ and not issubclass(kind, type | dict | list | set | deque):
+            with suppress(AttributeError):
+                alias = id(object.__getattribute__(target, "__dict__"))
+        number = self.numbers.get(alias)
+        if number is None:
+            number = self.count = self.count + 1
+            if alias:
+                self.numbers[alias] = number
+        self.numbers[id(target)] = number
+        if kind.__weakrefoffset__:
+            watcher = ref(target, self._forget)
+            self._weak[id(watcher)] = (id(target), alias, watcher)
+        else:
+            self._strong.append(target)
+        return number
+
+    def add_plain(self, target: object) -> int:
+        """For locks, queues and tasks, whose lifetime no program looks at."""
+        if type(target) is Task:
+            return -target.id
+        number = self.numbers[id(target)] = self.count = self.count + 1
+        self._strong.append(target)
+        return number
+
+    def _forget(self, watcher: object) -> None:
+        for address in self._weak.pop(id(watcher), (0, 0))[:2]:
+            self.numbers.pop(address, None)
+
+    def let_go(self) -> None:
+        """Drop the objects that only this table keeps alive."""
+        held, self._strong = self._strong, []
+        while held:
+            target = held.pop()
+            if sys.getrefcount(target) > _LONE_REFERENCES:
+                self._strong.append(target)
+            else:
+                self.numbers.pop(id(target), None)
+
+    def clear(self) -> None:
+        self.numbers.clear()
+        self._weak.clear()
+        self._strong.clear()
+
+    def key(self, target: Any, key: Any, effect: int) -> Key:
+        """The event's key for an item, or None where the access may touch any item."""
+        if effect >= _SIZE:
+            return None
+        kind = type(key)
+        if not issubclass(type(target), dict | set):
+            indexed = kind is int and 0 <= key < SMALL_INDEX and effect in _INDEXING
+            return key if indexed else None
+        if kind is str:
+            if key.isidentifier():
+                return key  # type: ignore[no-any-return]
+        elif kind is int or kind is bool or (kind is float and key.is_integer()):
+            if 0 <= key < SMALL_INDEX:
+                return int(key)
+        elif not _compares_plainly(key):
+            return None
+        # Such keys are often addresses or paths, which differ from run to run.
+        token = key if kind in _VALUE_TYPES else hash(key)
+        number = self._keys.get(token)
+        if number is None:
+            number = self._keys[token] = self.count = self.count + 1
+        return -number
+
+
+def _lone_references() -> int:
+    target = [object()].pop()
+    return sys.getrefcount(target)
+
+
+_LONE_REFERENCES = _lone_references()
+
+
+def _compares_plainly(key: Any) -> bool:
+    """Whether hashing and comparing `key` runs none of the user's code."""
+    kind: Any = type(key)
+    if kind is tuple:
+        return all(map(_compares_plainly, key))
+    return kind in _VALUE_TYPES or (kind.__hash__ is object.__hash__ and kind.__eq__ is object.__eq__)
+
+
+def attribute_write_mode(target: object) -> int:
+    return WRITE | ON_CLASS if issubclass(type(target), type) else WRITE
+
+
+def item_mode(target: Any, key: Any, event_key: Key, effect: int) -> int:
+    """What the access is about to do, which depends on whether the key is there just now."""
+    if effect in _LOOKUPS:
+        return READ
+    if event_key is None:
+        return SIZE_ONLY if effect == _SIZE else READ if effect in READS else WRITE_ALL
+    if issubclass(type(target), dict):
+        present, grows = dict.__contains__(target, key), WRITE | RESIZES | INSERTS
+    elif issubclass(type(target), set):
+        present, grows = set.__contains__(target, key), WRITE | RESIZES
+    else:
+        return WRITE
+    if effect == _SET:
+        return WRITE | VARIES if present else grows
+    if effect in _FILLS:
+        return VARIES if present else grows
+    if effect in _REMOVES:
+        return WRITE | RESIZES if present else VARIES
+    return WRITE | RESIZES | INSERTS

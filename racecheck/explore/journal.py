@@ -1,0 +1,173 @@
+"""Undoes what a schedule wrote to objects that are older than the search."""
+
+from __future__ import annotations
+
+import gc
+import io
+import random
+from array import array
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import _lru_cache_wrapper, partial
+from types import CellType, FrameType, MemberDescriptorType
+from typing import Any
+
+from racecheck.explore import _native
+from racecheck.shadow.effects import Effect
+
+Undo = Callable[[], object]
+
+_MISSING = object()
+_ADDS_OR_REPLACES = frozenset({Effect.SET, Effect.ADD, Effect.GET_OR_FILL})
+_PLAIN_KEYS = frozenset({str, int})
+_SYNCHRONISERS = frozenset({"threading", "queue", "concurrent.futures._base", "concurrent.futures.thread"})
+
+
+class Journal:
+    """Costs nothing unless ages are tracked, since no object is old otherwise."""
+
+    def __init__(self) -> None:
+        self._undo: list[Undo] = []
+        self._saved: set[object] = set()
+        self._empty_caches: list[Any] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._undo)
+
+    def before_write(self, target: Any, key: Any, effect: int) -> None:
+        if id(target) in self._saved:
+            return
+        kind = type(target)
+        save: Callable[[Any, Any], Undo]
+        if effect <= Effect.DELETE_ATTRIBUTE and kind is not CellType:
+            save = _save_attribute
+        elif kind is dict and effect in _ADDS_OR_REPLACES and type(key) in _PLAIN_KEYS:
+            # One key at a time, so that what an import adds to the same dict is kept.
+            save = _save_item
+        else:
+            self.save(target, _save_whole)
+            return
+        if (id(target), key) not in self._saved:
+            self._saved.add((id(target), key))
+            self._undo.append(save(target, key))
+
+    def save(self, target: Any, saver: Callable[[Any], Undo | None]) -> None:
+        """Call `saver(target)` now and its result at `restore`, unless that is already arranged."""
+        if id(target) not in self._saved and (undo := saver(target)):
+            self._saved.add(id(target))
+            self._undo.append(undo)
+
+    def save_fields(self, owner: object) -> None:
+        """Save an object that uninstrumented code will change, with the containers that it holds."""
+        if _native.is_old(owner) and id(vars(owner)) not in self._saved:
+            self.save(vars(owner), _save_whole)
+            for value in vars(owner).values():
+                if type(value) in (list, deque, set, dict):
+                    self.save(value, _save_whole)
+                elif type(value).__name__ == "Condition":
+                    self.save_fields(value)
+
+    def save_synchronisers(self, frame: FrameType | None) -> bool:
+        """Save the old events, queues, futures and executors whose methods are running. Were there any?"""
+        found = False
+        while frame and frame.f_globals.get("__name__") in _SYNCHRONISERS:
+            if hasattr(owner := frame.f_locals.get("self"), "__dict__") and _native.is_old(owner):
+                self.save_fields(owner)
+                found = True
+            frame = frame.f_back
+        return found
+
+    def find_caches(self) -> None:
+        """Note the `lru_cache`s that are empty. What is in the others cannot be put back."""
+        if self._empty_caches is None:
+            wrappers = [each for each in gc.get_referrers(_lru_cache_wrapper) if _is_our_cache(each)]
+            self._empty_caches = [each for each in wrappers if not each.cache_info().currsize]
+
+    def restore(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+        self._saved.clear()
+        for cache in self._empty_caches or ():
+            cache.cache_clear()
+
+
+def _is_our_cache(candidate: Any) -> bool:
+    from racecheck.instrument.session import instrumenter
+
+    return type(candidate) is _lru_cache_wrapper and instrumenter.is_instrumented(
+        getattr(candidate, "__wrapped__", None)
+    )
+
+
+def _save_item(target: dict[Any, Any], key: object) -> Undo:
+    value = dict.get(target, key, _MISSING)
+    if value is _MISSING:
+        return partial(dict.pop, target, key, None)
+    return partial(dict.__setitem__, target, key, value)
+
+
+def _save_attribute(target: Any, name: str) -> Undo:
+    """Goes round `__getattr__` and `__setattr__`, which are the user's code."""
+    if issubclass(type(target), type):
+        value = vars(target).get(name, _MISSING)
+        return partial(_put_back, type.__setattr__, type.__delattr__, (target, name), value)
+    slot = next((vars(base)[name] for base in type(target).__mro__ if name in vars(base)), None)
+    try:
+        if type(slot) is not MemberDescriptorType:
+            return _save_item(object.__getattribute__(target, "__dict__"), name)
+        value = slot.__get__(target)
+    except AttributeError:
+        value = _MISSING
+    return partial(
+        _put_back, MemberDescriptorType.__set__, MemberDescriptorType.__delete__, (slot, target), value
+    )
+
+
+def _put_back(
+    put: Callable[..., None], delete: Callable[..., None], where: tuple[Any, ...], value: object
+) -> None:
+    # The write that was announced may itself have been refused.
+    with suppress(AttributeError, TypeError):
+        if value is _MISSING:
+            delete(*where)
+        else:
+            put(*where, value)
+
+
+def _save_whole(target: Any) -> Undo | None:
+    kind = type(target)
+    if kind is CellType:
+        try:
+            value = target.cell_contents
+        except ValueError:
+            value = _MISSING
+        return partial(_put_back, setattr, delattr, (target, "cell_contents"), value)
+    if issubclass(kind, OrderedDict):
+        return partial(_refill_ordered, target, list(OrderedDict.items(target)))
+    if issubclass(kind, dict):
+        return partial(_refill, dict.clear, dict.update, target, list(dict.items(target)))
+    if issubclass(kind, set):
+        return partial(_refill, set.clear, set.update, target, set.copy(target))
+    base: Any
+    for base in (list, deque, bytearray):
+        if issubclass(kind, base):
+            return partial(_refill, base.clear, base.extend, target, list(base.__iter__(target)))
+    if kind is array:
+        return partial(target.__setitem__, slice(None), target[:])
+    if kind in (io.StringIO, io.BytesIO) and not target.closed:
+        return partial(target.__setstate__, target.__getstate__())
+    if kind is random.Random:
+        return partial(target.setstate, target.getstate())
+    return None
+
+
+def _refill(clear: Callable[..., None], fill: Callable[..., None], target: object, contents: object) -> None:
+    clear(target)
+    fill(target, contents)
+
+
+def _refill_ordered(target: OrderedDict[Any, Any], items: list[tuple[Any, Any]]) -> None:
+    OrderedDict.clear(target)
+    for key, value in items:
+        OrderedDict.__setitem__(target, key, value)

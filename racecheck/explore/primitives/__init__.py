@@ -1,0 +1,1 @@
+"""The standard library's blocking calls, as they behave under the controlled runtime."""

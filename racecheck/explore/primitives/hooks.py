@@ -1,0 +1,62 @@
+"""Installs and removes the handlers of the primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from racecheck.explore import _native
+from racecheck.shadow import _core
+
+if TYPE_CHECKING:
+    from racecheck.explore.runtime import Runtime
+
+Function = Callable[..., Any]
+
+
+class Active:
+    """The schedule that is running. A handler is called only while there is one."""
+
+    runtime: Runtime
+
+
+active = Active()
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self._builtins: list[tuple[object, Function]] = []
+        self._attributes: list[tuple[object, str, object]] = []
+
+    def builtin(self, owner: object, names: str, level: int, wrap: Callable[[Function], Function]) -> None:
+        """From `level` up, send these C functions to `wrap(real)`, skipping any that this Python lacks."""
+        for name in names.split():
+            builtin = getattr(owner, name, None)
+            if type(builtin).__name__ in ("builtin_function_or_method", "method_descriptor"):
+                real = self._real(builtin)
+                self._builtins.append((builtin, real))
+                _core.intercept(builtin, _native.divert(real, wrap(real), level))
+
+    @staticmethod
+    def _real(builtin: object) -> Function:
+        # The only way to learn the handler is to replace it. A thread that calls meanwhile waits for it.
+        found: list[Function] = []
+
+        def meanwhile(*args: object, **keywords: object) -> object:
+            while not found:
+                pass
+            return found[0](*args, **keywords)
+
+        found.append(_core.intercept(builtin, meanwhile))
+        return found[0]
+
+    def attribute(self, owner: object, name: str, wrap: Callable[[Function], object]) -> None:
+        real = vars(owner)[name]
+        self._attributes.append((owner, name, real))
+        setattr(owner, name, wrap(real))
+
+    def remove(self) -> None:
+        while self._attributes:
+            setattr(*self._attributes.pop())
+        while self._builtins:
+            _core.intercept(*self._builtins.pop())

@@ -1,0 +1,198 @@
+"""`Lock` and `RLock`. Conditions, events, semaphores, barriers, queues and futures are built on them.
+
+The real lock holds the state: it is taken for real once the runtime knows that it is free.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from _thread import LockType, RLock
+from contextlib import suppress
+from functools import partial, wraps
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from racecheck.explore import _native
+from racecheck.explore.events import SYNC, VARIES, WRITE
+from racecheck.explore.journal import Undo
+from racecheck.explore.primitives.hooks import Function, Hooks, active
+from racecheck.explore.stacks import library_call
+from racecheck.explore.tasks import CONCURRENT, DORMANT, OFF, SOLO
+from racecheck.shadow import _core
+from racecheck.shadow.effects import Mark
+
+if TYPE_CHECKING:
+    from racecheck.explore.runtime import Runtime
+
+_getframe = sys._getframe
+_is_old = _native.is_old
+# `locked` and `_is_owned` as they are beneath our handlers.
+_real: dict[str, Function] = {}
+_releasing: set[int] = set()
+
+
+def install(hooks: Hooks) -> None:
+    hooks.builtin(LockType, "locked locked_lock", CONCURRENT, partial(_query, "locked"))
+    hooks.builtin(LockType, "acquire acquire_lock __enter__", DORMANT, partial(_acquire, _lock_is_free))
+    hooks.builtin(LockType, "release release_lock __exit__", DORMANT, _release)
+    hooks.builtin(RLock, "_is_owned", SOLO, _is_owned)
+    hooks.builtin(RLock, "locked", CONCURRENT, partial(_query, "reentrant locked"))
+    hooks.builtin(RLock, "acquire __enter__", DORMANT, partial(_acquire, _rlock_is_free))
+    hooks.builtin(RLock, "release __exit__ _release_save", DORMANT, _release_reentrant)
+    hooks.builtin(RLock, "_acquire_restore", DORMANT, _acquire_restore)
+    hooks.attribute(threading.Event, "is_set", _is_set)
+
+
+def _lock_is_free(lock: Any) -> bool:
+    return not _real["locked"](lock)
+
+
+def _rlock_is_free(lock: Any) -> bool:
+    """All tasks share one OS thread, so a real RLock is "owned" whichever of them holds it."""
+    return not _real["owned"](lock) and id(lock) not in _releasing
+
+
+def _is_mine(runtime: Runtime, lock: Any) -> bool:
+    if held := runtime.holders.get(id(lock)):
+        return held[1] is runtime.current
+    return runtime.current is runtime.main and _real["owned"](lock)
+
+
+def _transparent(handler: Function) -> Function:
+    """The detector looks through these frames to see who takes a lock."""
+    _core.mark_code(handler.__code__, Mark.DETOUR)
+    return handler
+
+
+def _acquire(is_free: Function, real: Function) -> Function:
+    reentrant = is_free is _rlock_is_free
+
+    def acquire(lock: Any, blocking: Any = True, timeout: Any = -1) -> Any:
+        runtime = active.runtime
+        if _is_old(lock):
+            _remember(runtime, lock, _getframe(1))
+        if reentrant and _is_mine(runtime, lock):
+            return real(lock, blocking, timeout)
+        if runtime.level == DORMANT or (
+            timeout != -1 and not (blocking and 0 <= timeout <= threading.TIMEOUT_MAX)
+        ):
+            # A bad timeout is for the real method to refuse.
+            return real(lock, blocking, timeout)
+        if not blocking or timeout == 0:
+            # A condition tries its plain lock only to check that the caller holds it.
+            if _getframe(1).f_code.co_name != "_is_owned":
+                runtime.step("try", lock, SYNC | VARIES, _getframe(1), is_free, WRITE)
+            taken = is_free(lock) and real(lock, False)
+        else:
+            limit = None if timeout == -1 else timeout
+            taken = runtime.wait("acquire", lock, SYNC | WRITE, _getframe(1), is_free, limit) and real(lock)
+        if taken:
+            runtime.holders[id(lock)] = (lock, runtime.current)
+        return taken
+
+    return _transparent(acquire)
+
+
+def _release(real: Function) -> Function:
+    def release(lock: Any, *exception: object) -> Any:
+        runtime = active.runtime
+        if _is_old(lock):
+            _remember(runtime, lock, _getframe(1))
+        runtime.step("release", lock, SYNC | WRITE, _getframe(1))
+        runtime.holders.pop(id(lock), None)
+        return None if runtime.closing and _lock_is_free(lock) else real(lock, *exception)
+
+    return _transparent(release)
+
+
+def _release_reentrant(real: Function) -> Function:
+    def release(lock: Any, *exception: object) -> Any:
+        runtime = active.runtime
+        if runtime.level == DORMANT:
+            return real(lock, *exception)
+        if not _is_mine(runtime, lock):
+            if runtime.closing:
+                return None
+            raise RuntimeError("cannot release un-acquired lock")
+        result = real(lock, *exception)
+        if _rlock_is_free(lock):
+            # Only the outermost release is a step, and that is known only now. Until the step the
+            # lock must look held, which the detector need not hear of.
+            runtime.holders[id(lock)] = (lock, runtime.current)
+            _releasing.add(id(lock))
+            try:
+                runtime.step("release", lock, SYNC | WRITE, _getframe(1))
+            finally:
+                _releasing.discard(id(lock))
+                runtime.holders.pop(id(lock), None)
+        return result
+
+    return _transparent(release)
+
+
+def _acquire_restore(real: Function) -> Function:
+    def acquire_restore(lock: Any, state: object) -> Any:
+        runtime = active.runtime
+        if runtime.level != DORMANT:
+            runtime.wait("acquire", lock, SYNC | WRITE, _getframe(1), _rlock_is_free, None)
+            runtime.holders[id(lock)] = (lock, runtime.current)
+        return real(lock, state)
+
+    return _transparent(acquire_restore)
+
+
+def _is_owned(real: Function) -> Function:
+    _real["owned"] = real
+    return lambda lock: _is_mine(active.runtime, lock)
+
+
+def _query(name: str, real: Function) -> Function:
+    _real[name] = real
+
+    def locked(lock: Any) -> Any:
+        is_free = _lock_is_free if type(lock) is LockType else _rlock_is_free
+        active.runtime.step("locked", lock, SYNC, _getframe(1), is_free)
+        return real(lock) or id(lock) in _releasing
+
+    return locked
+
+
+def _is_set(real: Function) -> Function:
+    @wraps(real)
+    def is_set(event: Any) -> Any:
+        # It reads the flag without the lock, but every write of the flag is under it.
+        if _native.level() == CONCURRENT:
+            active.runtime.step("is_set", event._cond._lock, SYNC, _getframe(1), _lock_is_free)
+        return real(event)
+
+    return is_set
+
+
+def _remember(runtime: Runtime, lock: Any, frame: FrameType) -> None:
+    """Arrange for a lock that is older than the search, and what it guards, to be put back."""
+    journal = runtime.control.journal
+    journal.save(lock, _save_lock)
+    if journal.save_synchronisers(frame):
+        runtime.control.uses_old_channel(runtime, f"{library_call(frame)}()")
+
+
+def _save_lock(lock: Any) -> Undo | None:
+    if type(lock) is not LockType:
+        return partial(_open, lock) if _rlock_is_free(lock) else None
+    return partial(_open, lock) if _lock_is_free(lock) else partial(lock.acquire, False)
+
+
+def _open(lock: Any) -> None:
+    with suppress(RuntimeError):
+        if type(lock) is LockType:
+            lock.release()
+        else:
+            vars(RLock)["_release_save"](lock)
+
+
+def force_open(runtime: Runtime, lock: Any) -> None:
+    level = _native.set_level(OFF)
+    _open(lock)
+    runtime.holders.pop(id(lock), None)
+    _native.set_level(level)

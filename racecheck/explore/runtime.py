@@ -1,0 +1,461 @@
+"""One schedule: runs threads as greenlets, one at a time, and records each step.
+
+A task announces a step, the strategy may hand the turn to another task, and the step is recorded
+once the task has the turn again. The test itself runs in the caller's own greenlet.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from _thread import LockType, RLock
+from collections.abc import Callable
+from math import inf
+from queue import SimpleQueue
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+from greenlet import getcurrent
+
+from racecheck.explore import _native, failures, lifecycle, turns
+from racecheck.explore.accesses import (
+    Numbering,
+    attribute_write_mode,
+    item_mode,
+    new_place,
+    place_of_call,
+    places,
+)
+from racecheck.explore.events import (
+    AVAILABLE,
+    BLOCKING,
+    CLOCK_READING,
+    LAST_RESORT,
+    MAY_EXPIRE,
+    MOVES_CLOCK,
+    READS_CLOCK,
+    RESUME,
+    SYNC,
+    WRITE,
+    WRITE_ALL,
+    Event,
+    Key,
+)
+from racecheck.explore.spinning import Lap, completes_a_lap
+from racecheck.explore.tasks import (
+    CONCURRENT,
+    DORMANT,
+    FIRST_SPIN_CHECK,
+    OFF,
+    SOLO,
+    Abort,
+    AbortCleanup,
+    Failure,
+    Task,
+    Wait,
+    never,
+)
+from racecheck.shadow import _core
+from racecheck.shadow.effects import READS, Effect
+
+if TYPE_CHECKING:
+    from racecheck.explore.control import Control
+    from racecheck.explore.strategies.base import Strategy
+
+_LAST_ATTRIBUTE_EFFECT, _SORT = int(Effect.DELETE_ATTRIBUTE), int(Effect.SORT)
+_OPAQUE_CALL = int(Effect.OPAQUE_CALL)
+_MODELLED = (LockType, RLock, SimpleQueue)
+_READ_EFFECTS = sum(1 << effect for effect in READS)
+_CLOCK_SLACK = 1e-3  # so that a timeout of exactly the whole allowance does not fire early
+_getframe = sys._getframe
+
+
+class Listener(Protocol):
+    """Sees a schedule as it runs. Steps are reported just before they take effect."""
+
+    def access(self, task: Task, site: _core.Site | None, target: Any, key: Any, effect: int) -> None: ...
+    def sync(self, task: Task, verb: str, target: Any, succeeded: bool) -> None: ...
+    def switch(self, task: Task, chosen: Task, default: Task) -> None: ...
+
+
+class Runtime:
+    # How it ended: at most one of these is set.
+    failure: Failure | None = None
+    escape: str | None = None
+    interrupt: BaseException | None = None
+
+    closing = False
+    cleaning_up = False
+    killed = 0
+    length = 0
+    """How many steps it had taken when it began to close."""
+    unjoined = 0
+    timed_waits = 0
+    idle_jumps = 0
+    idle_mark = 0
+    now = 0.0
+    skip_from = 0.0
+    returned_at = inf
+    seeded = False
+    blocked_on_stranger = False
+    uncontrolled = False
+    """The test went on to its end on real threads."""
+    outside_call: str | None = None
+    collects_garbage = False
+
+    def __init__(
+        self, control: Control, strategy: Strategy, dormant: bool, listener: Listener | None
+    ) -> None:
+        self.control = control
+        self.strategy = strategy
+        self.listener = listener
+        self.level = DORMANT if dormant else SOLO
+        self.skip_left = control.skip - _CLOCK_SLACK
+        self.main = self.current = lifecycle.main_task(getcurrent())
+        self.tasks = [self.main]
+        self.live = [self.main]
+        self.by_thread: dict[int, Task] = {}
+        self.clock_origins: dict[object, float] = {}
+        self.holders: dict[int, tuple[Any, Task]] = {}
+        self.trace: list[Event] = []
+        self.causes: dict[int, int] = {}
+        """For a step that another thread's step made possible, the index of that one."""
+        self.unfinished: list[Event] = []
+        """The steps that threads were blocked on when the schedule ended."""
+        self.deviations: list[tuple[int, Task, int, Task, bool]] = []
+        """Each choice against the default: (index, task, its place, chosen, whether it preempted)."""
+        self.limits: list[str] = []
+        self.objects = Numbering()
+        self._numbers = self.objects.numbers
+        self._observer = _native.observer(control.journal.before_write, self.access, _READ_EFFECTS)
+        self._turn_ends = turns.QUANTUM
+        strategy.begin()
+        self.stops = strategy.stops
+        self.next_stop = min(strategy.next_stop, self._turn_ends)
+
+    # Running the test.
+
+    def call(self, function: Callable[[], object], cleanup: bool = False) -> None:
+        """Run part of the test under control. What it raises becomes the schedule's failure."""
+        self.cleaning_up = cleanup
+        self.enter()
+        try:
+            function()
+        except BaseException as error:
+            self.leave(error)
+        else:
+            self.leave(None)
+
+    def enter(self) -> None:
+        self.set_level(self.level)
+
+    def leave(self, error: BaseException | None) -> None:
+        if error is not None and not self.closing:
+            _native.set_level(OFF)
+            self.record_exception(self.main, error)
+            self.set_level(self.level)
+            lifecycle.stop_others(self)
+        _native.set_level(OFF)
+
+    def finish(self) -> None:
+        """Let the remaining threads run until they end or block, then unwind those that are left."""
+        if len(self.live) > 1 and not self.closing:
+            self.call(self._drain)
+        self.closing = True
+        if self.length:
+            del self.trace[self.length :]
+        self.objects.clear()
+        self.by_thread.clear()
+        if self.collects_garbage:
+            gc.enable()
+
+    def _drain(self) -> None:
+        self.returned_at, self.idle_mark = self.now, len(self.trace)
+        self.main.wait, self.main.place = Wait("drain", None, never), 0
+        self.choose(self.main)
+
+    def set_level(self, level: int) -> None:
+        if level >= SOLO and not self.closing and gc.isenabled():
+            # A collection would run finalizers at a point that no schedule can repeat.
+            self.collects_garbage = True
+            gc.disable()
+        self.level = level
+        _native.set_level(level)
+        _core.observe(self._observer, level != CONCURRENT)
+
+    # Ending early.
+
+    def record_exception(self, task: Task, error: BaseException) -> None:
+        if self.closing:
+            return
+        self.closing = True
+        if isinstance(error, self.control.interrupts):
+            self.interrupt = error
+        elif not self.interrupt:
+            self.failure = failures.raised(self, task, error)
+            self.failure.in_cleanup = self.cleaning_up and task is self.main
+
+    def stuck(self, failure: Failure) -> None:
+        self.failure = failure
+        self.blocked_on_stranger = any(
+            task.wait.verb == "acquire"
+            and id(task.wait.target) not in self.holders
+            and _native.is_old(task.wait.target)
+            for task in self.live
+            if task.wait
+        )
+
+    def limit(self, reason: str) -> None:
+        """Record why a search that includes this schedule cannot be exhaustive."""
+        if reason not in self.limits:
+            self.limits.append(reason)
+
+    def cut_off(self, reason: str) -> None:
+        self.limit(reason)
+        self.closing = True
+
+    def escaped(self, reason: str) -> NoReturn:
+        """Give up on the schedule, because the current task is about to leave our control."""
+        if not self.closing:
+            self.escape = reason
+        self.abandon(self.current)
+
+    def leaves_control(self, reason: str) -> None:
+        """The test is about to do something that only real threads and real time can serve."""
+        if self.level == DORMANT:
+            self.outside_call = self.outside_call or reason
+        else:
+            self.escaped(reason)
+
+    def abandon(self, task: Task) -> NoReturn:
+        """End the schedule from inside `task`. This always raises."""
+        self.closing = True
+        lifecycle.unwind(self, task)
+        if self.cleaning_up and task is self.main and task.aborts < lifecycle.MOST_ABORTS:
+            raise AbortCleanup("the schedule is over")
+        raise Abort
+
+    # Steps.
+
+    def access(self, site: _core.Site | None, target: Any, key: Any, effect: int) -> None:
+        if effect == _OPAQUE_CALL and issubclass(type(target), _MODELLED):
+            return
+        task, trace = self.current, self.trace
+        place = places.get(site) or self._new_place(site, _getframe(1))
+        if task.quiet >= task.spin_check or place == task.anchor:
+            self._look_closer(task, place, _getframe(1), target)
+        number = self._numbers.get(id(target)) or self.objects.add(target)
+        event_key: Key = key if effect <= _LAST_ATTRIBUTE_EFFECT else self.objects.key(target, key, effect)
+        if site is None and not (key is None or type(key) is str):
+            event_key = None
+        if place in self.stops or len(trace) >= self.next_stop:
+            task.place, task.touches = place, number
+            self.choose(task)
+        if effect <= _LAST_ATTRIBUTE_EFFECT:
+            mode = effect and attribute_write_mode(target)
+        else:
+            mode = item_mode(target, key, event_key, effect)
+        trace.append((task.id, place, number, event_key, mode))
+        if mode & WRITE:
+            task.quiet = task.stalls = task.clock_readings = 0
+            task.spin_check, task.anchor = FIRST_SPIN_CHECK, -1
+            if effect == _SORT and task.sorting is not target:
+                task.sorting, task.spin_check = target, 0
+        else:
+            task.quiet += 1
+        if self.listener:
+            self.listener.access(task, site, target, key, effect)
+
+    @staticmethod
+    def _new_place(site: _core.Site | None, frame: FrameType) -> int:
+        if site is None:
+            return place_of_call("atomic", frame)
+        return new_place(site, frame.f_code, site.hook, site.text, site.name)
+
+    def _look_closer(self, task: Task, place: int, frame: FrameType, target: object) -> None:
+        if task.sorting is not None:
+            # A list looks empty while its sort calls back, so that moment is a step of its own.
+            emptied, task.sorting, task.spin_check = task.sorting, None, FIRST_SPIN_CHECK
+            if emptied is not target:
+                self.step("sort", emptied, WRITE_ALL, frame)
+        elif not self.closing and completes_a_lap(task, place, frame, len(self.trace)):
+            lap = Lap(task, self.trace, self.tasks)
+            task.place, task.touches, task.wait = RESUME, 0, Wait("spin", lap, Lap.disturbed)
+            try:
+                self.choose(task)
+            finally:
+                task.wait = None
+            if lap.waker is None:
+                self.limit("a loop that looked like a spin had to be run on")
+            else:
+                self.causes[len(self.trace)] = lap.waker
+            self.record(task, RESUME, 0, LAST_RESORT if lap.waker is None else 0, "resume", None)
+            task.anchor_index = len(self.trace)
+
+    def record(
+        self,
+        task: Task,
+        place: int,
+        number: int,
+        mode: int,
+        verb: str,
+        target: object,
+        succeeded: bool = True,
+    ) -> None:
+        self.trace.append((task.id, place, number, None, mode))
+        if self.listener:
+            self.listener.sync(task, verb, target, succeeded)
+
+    def _announce(self, task: Task, verb: str, target: object, frame: FrameType) -> int:
+        place = place_of_call(verb, frame)
+        if task.quiet >= task.spin_check or place == task.anchor:
+            self._look_closer(task, place, frame, target)
+        task.quiet += 1
+        task.place = place
+        task.touches = (
+            0 if target is None else self._numbers.get(id(target)) or self.objects.add_plain(target)
+        )
+        return place
+
+    def step(
+        self,
+        verb: str,
+        target: Any,
+        mode: int,
+        frame: FrameType,
+        available: Callable[[Any], object] = never,
+        if_available: int = 0,
+    ) -> None:
+        """A step that never blocks. `if_available` is added to its mode if `available(target)`."""
+        if self.level != CONCURRENT or self.closing:
+            return
+        task = self.current
+        place = self._announce(task, verb, target, frame)
+        if place in self.stops or len(self.trace) >= self.next_stop:
+            self.choose(task)
+        was_available = bool(available(target))
+        if was_available:
+            mode |= AVAILABLE | if_available
+        self.record(task, place, task.touches, mode, verb, target, was_available)
+
+    def wait(
+        self,
+        verb: str,
+        target: Any,
+        mode: int,
+        frame: FrameType,
+        ready: Callable[[Any], object],
+        timeout: float | None,
+    ) -> bool:
+        """A step that blocks until `ready(target)`. Returns False if `timeout` runs out first."""
+        task = self.current
+        if self.closing or self.level != CONCURRENT:
+            return bool(ready(target)) or self._wait_alone(task, Wait(verb, target, ready), timeout)
+        deadline = inf
+        if timeout is not None:
+            self.read_clock()
+            deadline = self.now + timeout
+        place = self._announce(task, verb, target, frame)
+        if not ready(target) or place in self.stops or len(self.trace) >= self.next_stop:
+            task.wait = Wait(verb, target, ready, deadline, len(self.trace))
+            self.timed_waits += timeout is not None
+            try:
+                self.choose(task)
+            finally:
+                task.wait = None
+                self.timed_waits -= timeout is not None
+        near = deadline < self.now + self.skip_left or deadline <= self.now
+        if succeeded := bool(ready(target)):
+            mode |= BLOCKING | AVAILABLE | (MAY_EXPIRE if near else 0)
+        else:
+            mode = SYNC | MOVES_CLOCK | (MAY_EXPIRE if near else BLOCKING | LAST_RESORT | mode)
+            self.skip_left -= max(0.0, deadline - self.skip_from)
+            self.now = max(self.now, deadline)
+            task.late_wakes += self.returned_at < inf
+            task.quiet, task.anchor, task.spin_check, task.clock_readings = 0, -1, FIRST_SPIN_CHECK, 0
+        self.record(task, place, task.touches, mode, verb, target, succeeded)
+        return succeeded
+
+    def _wait_alone(self, task: Task, wait: Wait, timeout: float | None) -> bool:
+        if timeout is None or self.closing:
+            if not self.closing:
+                task.wait = wait
+                self.stuck(failures.stuck(self, "deadlock"))
+                task.wait = None
+            self.abandon(task)
+        self.now += timeout
+        task.clock_readings = 0
+        return False
+
+    def read_clock(self) -> None:
+        task = self.current
+        if self.level == CONCURRENT and not self.closing:
+            if CLOCK_READING in self.stops or len(self.trace) >= self.next_stop:
+                task.place, task.touches = CLOCK_READING, 0
+                self.choose(task)
+            self.record(task, CLOCK_READING, 0, READS_CLOCK, "clock", None)
+
+    def give_way(self, verb: str, frame: FrameType, label: object = None) -> None:
+        """A step that touches nothing, before which the strategy is always asked."""
+        if self.level == CONCURRENT and not self.closing:
+            task = self.current
+            place = self._announce(task, verb, None, frame)
+            task.yielding = verb == "yield"
+            self.choose(task)
+            self.record(task, place, 0, SYNC, verb, label)
+
+    def wrote_since(self, index: int) -> bool:
+        return any(event[4] & (WRITE | SYNC) == WRITE for event in self.trace[index:])
+
+    # Taking turns.
+
+    def choose(self, task: Task) -> None:
+        """Return when `task`, which has announced its step, may take it."""
+        chosen = self.pick(task)
+        if chosen is None:
+            self.abandon(task)
+        elif chosen is not task:
+            self.hand_over(task, chosen)
+            chosen.runner.switch()
+            if self.closing:
+                self.abandon(task)
+
+    def pick(self, task: Task) -> Task | None:
+        """The task that goes next, or None if the schedule is over."""
+        index = len(self.trace)
+        if self.closing and index < self.next_stop:
+            return task
+        if index >= self._turn_ends:
+            task.yielding = True
+            self._check_length(index)
+        if self.closing or self.interrupt:
+            return None
+        candidates, default = turns.options(self, task)
+        if default is None:
+            return None
+        chosen = self.strategy.choose(self, candidates, default)
+        if chosen is not default:
+            preempts = not task.yielding and default is task
+            self.deviations.append((index, task, task.place, chosen, preempts))
+        if chosen is not task or task.yielding:
+            self._turn_ends = index + turns.QUANTUM
+            if self.listener and chosen is not task:
+                self.listener.switch(task, chosen, default)
+            task.yielding = False
+        self.stops = self.strategy.stops
+        self.next_stop = min(self.strategy.next_stop, self._turn_ends)
+        return chosen
+
+    def _check_length(self, index: int) -> None:
+        if self.returned_at < inf and index - self.idle_mark >= turns.QUANTUM:
+            if all(each.daemon or each.wait for each in self.live) or index >= turns.MOST_STEPS:
+                self.cut_off("a thread was still running long after the test had returned")
+        elif index >= turns.MOST_STEPS:
+            self.cut_off(f"a schedule was cut off after {turns.MOST_STEPS:,} steps, before the test ended")
+
+    def hand_over(self, task: Task, chosen: Task) -> None:
+        self.current = chosen
+        task.locals = _native.exchange_locals(chosen.locals)
+        chosen.locals = None
+        if chosen.shadow:
+            chosen.shadow.enter()

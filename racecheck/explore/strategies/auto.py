@@ -1,0 +1,55 @@
+"""Exhausts a small test, and shares its time with sampling when that is taking long."""
+
+from __future__ import annotations
+
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+from racecheck.explore.strategies.base import Strategy
+from racecheck.explore.strategies.dpor import Dpor
+from racecheck.explore.strategies.sampling import Pct, Pos, RandomWalk, Sharing
+
+if TYPE_CHECKING:
+    from racecheck.explore.runtime import Runtime
+
+HEAD_START = 30_000
+MOST_WORK_A_SCHEDULE = 500_000
+LONG_SCHEDULE = 1_000
+SCHEDULE_OVERHEAD = 100
+
+
+class Portfolio:
+    """Hands out the strategy for each schedule. Shares are counted in steps, so a seed repeats a search."""
+
+    def __init__(self, name: str, seed: int) -> None:
+        self.name = name
+        sharing = Sharing()
+        pct, pos, walk = Pct(seed, sharing), Pos(seed, sharing), RandomWalk(seed, sharing)
+        mixed: list[Strategy] = [pct, pos, pct, walk]
+        self._samplers = cycle([each for each in mixed if each.name == name] or mixed)
+        self.dpor: Dpor | None = None
+        self._sampled = 0
+        self._systematic = 0
+        self._length = 0
+        self.restart()
+
+    def restart(self) -> None:
+        if self.name in ("auto", "dpor"):
+            self.dpor = Dpor(MOST_WORK_A_SCHEDULE) if self.name == "auto" else Dpor()
+
+    def next(self) -> Strategy:
+        dpor = self.dpor
+        if dpor and not dpor.finished:
+            # Depth-first search of a long schedule stays near its end, so it gets a smaller share.
+            weight = 4 if self._length > LONG_SCHEDULE else 1
+            if self.name == "dpor" or (dpor.work + self._systematic - HEAD_START) * weight <= self._sampled:
+                return dpor
+        return next(self._samplers)
+
+    def passed(self, strategy: Strategy, runtime: Runtime) -> None:
+        strategy.end(runtime)
+        self._length = len(runtime.trace)
+        if strategy is self.dpor:
+            self._systematic += SCHEDULE_OVERHEAD
+        else:
+            self._sampled += self._length + SCHEDULE_OVERHEAD

@@ -1,0 +1,81 @@
+"""Runs the schedule that a list of switches describes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from racecheck.explore.strategies.base import Strategy
+
+if TYPE_CHECKING:
+    from racecheck.explore.runtime import Runtime
+    from racecheck.explore.tasks import Task
+
+
+class Switch(NamedTuple):
+    """When `thread` comes to `place`, having passed it `visits` times, `to` goes next.
+
+    Threads are numbered in the order of starting. Steps elsewhere are not counted, so a switch
+    survives most differences of hash order, warm caches and edits.
+    """
+
+    thread: int
+    place: int
+    visits: int
+    to: int
+
+
+class Visits:
+    """How often each thread has passed each place, brought up to date on demand."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[int, int]] = Counter()
+        self._counted = 0
+
+    def before(self, runtime: Runtime, index: int, task: Task, place: int) -> int:
+        self._counts.update(event[:2] for event in runtime.trace[self._counted : index])
+        self._counted = index
+        return self._counts[task.id, place]
+
+
+def switches_of(runtime: Runtime) -> list[Switch]:
+    """What makes a finished run differ from the default schedule."""
+    visits = Visits()
+    return [
+        Switch(task.number, place, visits.before(runtime, index, task, place), chosen.number)
+        for index, task, place, chosen, _ in runtime.deviations
+    ]
+
+
+class Replay(Strategy):
+    """Makes each switch that it can, and otherwise follows the default."""
+
+    name = "replay"
+
+    def __init__(self, switches: Iterable[Switch], also_stops: Iterable[int] = ()) -> None:
+        self.switches = list(switches)
+        self.stops = {switch.place for switch in self.switches}.union(also_stops)
+        self.begin()
+
+    def begin(self) -> None:
+        self._due = {switch[:3]: switch for switch in self.switches}
+        self._visits = Visits()
+        self.made: set[Switch] = set()
+        self.last_made_at = 0
+
+    def here(self, runtime: Runtime) -> tuple[int, int, int]:
+        task = runtime.current
+        return task.number, task.place, self._visits.before(runtime, len(runtime.trace), task, task.place)
+
+    def choose(self, runtime: Runtime, candidates: list[Task], default: Task) -> Task:
+        if self._due and (switch := self._due.pop(self.here(runtime), None)):
+            for task in candidates:
+                if task.number == switch.to:
+                    self.made.add(switch)
+                    self.last_made_at = len(runtime.trace)
+                    return task
+        return default
+
+    def first_missed(self) -> int | None:
+        return next((index for index, switch in enumerate(self.switches) if switch not in self.made), None)

@@ -1,0 +1,150 @@
+"""Strategies that draw schedules at random. They choose only where threads have been seen to share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from random import Random
+from typing import TYPE_CHECKING
+
+from racecheck.explore.accesses import releases
+from racecheck.explore.events import BLOCKING, END, SYNC, WRITE, shared_steps
+from racecheck.explore.strategies.base import Strategy
+
+if TYPE_CHECKING:
+    from racecheck.explore.runtime import Runtime
+    from racecheck.explore.tasks import Task
+
+ALWAYS_LEARN_FROM, THEN_LEARN_EVERY = 12, 5
+
+
+class Sharing:
+    """The places at which threads conflict, and how often a run passes each."""
+
+    def __init__(self) -> None:
+        self.places: set[int] = set()
+        self.visits: dict[int, int] = {}
+        self._runs = 0
+
+    def learn(self, runtime: Runtime) -> None:
+        self._runs += 1
+        if self._runs > ALWAYS_LEARN_FROM and self._runs % THEN_LEARN_EVERY:
+            return
+        shared = [runtime.trace[index] for index in shared_steps(runtime.trace)]
+        # Pausing before a release or an end matters only to a thread that looks without blocking.
+        probed = {number for _, _, number, _, mode in shared if mode & (SYNC | BLOCKING | WRITE) == SYNC}
+        for _, place, number, _, _ in shared:
+            if number in probed or not (place == END or place in releases):
+                self.places.add(place)
+        self.visits |= Counter(event[1] for event in runtime.trace if event[1] in self.places)
+
+
+class Sampler(Strategy):
+    def __init__(self, seed: int, sharing: Sharing | None = None) -> None:
+        self.random = Random(f"{self.name} {seed}")
+        self.sharing = sharing or Sharing()
+        self.stops = self.sharing.places
+        self._eagerness = 0.0
+        self._eager: dict[Task, tuple[object, bool]] = {}
+
+    def begin(self) -> None:
+        self._eagerness = self.random.choice((0.1, 0.5, 1.0))
+        self._eager.clear()
+
+    def willing(self, runtime: Runtime, candidates: list[Task], default: Task) -> list[Task]:
+        """The candidates, less a task that gives way and some of the timers that could fire early."""
+        if runtime.current.yielding and len(candidates) > 1:
+            candidates = [task for task in candidates if task is not runtime.current]
+        if not runtime.timed_waits:
+            return candidates
+        return [
+            task for task in candidates if task is default or self._is_willing(runtime, task)
+        ] or candidates
+
+    def _is_willing(self, runtime: Runtime, task: Task) -> bool:
+        wait = task.wait
+        if wait is None or wait.deadline <= runtime.now or wait.ready(wait.target):
+            return True
+        if self._eager.get(task, (None,))[0] is not wait:
+            self._eager[task] = (wait, self.random.random() < self._eagerness)
+        return self._eager[task][1]
+
+    def end(self, runtime: Runtime) -> None:
+        self.sharing.learn(runtime)
+
+
+class RandomWalk(Sampler):
+    """Switches with a chance that differs from schedule to schedule, so that long runs happen too."""
+
+    name = "random"
+
+    def begin(self) -> None:
+        super().begin()
+        self._restlessness = self.random.choice((1.0, 0.5, 0.2, 0.05))
+
+    def choose(self, runtime: Runtime, candidates: list[Task], default: Task) -> Task:
+        if default is runtime.current and self.random.random() >= self._restlessness:
+            return default
+        return self.random.choice(self.willing(runtime, candidates, default))
+
+
+class Pos(Sampler):
+    """Partial order sampling (Yuan, Yang and Gu, CAV 2018).
+
+    The step of highest priority goes next, and the steps that race with it draw new priorities.
+    """
+
+    name = "pos"
+
+    def begin(self) -> None:
+        super().begin()
+        self._priorities: dict[Task, float] = {}
+
+    def choose(self, runtime: Runtime, candidates: list[Task], default: Task) -> Task:
+        priorities = self._priorities
+        candidates = self.willing(runtime, candidates, default)
+        for task in candidates:
+            if task not in priorities:
+                priorities[task] = self.random.random()
+        chosen = max(candidates, key=priorities.__getitem__)
+        for task in candidates:
+            if task is chosen or (task.touches and task.touches == chosen.touches):
+                del priorities[task]
+        return chosen
+
+
+class Pct(Sampler):
+    """Probabilistic concurrency testing (Burckhardt, Kothari, Musuvathi and Nagarakatte, ASPLOS 2010).
+
+    The thread of highest priority runs, and drops to the lowest at a few change points. The paper
+    draws those evenly from all steps. Half of ours are drawn evenly from places instead, so that a
+    line which runs once is not drowned by a loop.
+    """
+
+    name = "pct"
+
+    def begin(self) -> None:
+        super().begin()
+        self._priorities: dict[Task, float] = {}
+        self._lowest = 0.0
+        self._visits: dict[int, int] = {}
+        self._changes: set[tuple[int, int]] = set()
+        if visits := self.sharing.visits:
+            draw = self.random
+            for _ in range(draw.choice((1, 1, 1, 2, 2, 3, 4))):
+                [place] = draw.choices(list(visits), list(visits.values()) if draw.random() < 0.5 else None)
+                among = visits[place] if draw.random() < 0.7 else min(visits[place], 2)
+                self._changes.add((place, draw.randint(1, among)))
+                self._visits[place] = 0
+
+    def choose(self, runtime: Runtime, candidates: list[Task], default: Task) -> Task:
+        priorities, current = self._priorities, runtime.current
+        for task in candidates:
+            if task not in priorities:
+                priorities[task] = self.random.random()
+        changes = False
+        if current.place in self._visits:
+            self._visits[current.place] += 1
+            changes = (current.place, self._visits[current.place]) in self._changes
+        if changes or current.yielding:
+            priorities[current] = self._lowest = self._lowest - 1
+        return max(self.willing(runtime, candidates, default), key=priorities.__getitem__)

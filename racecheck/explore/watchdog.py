@@ -1,0 +1,111 @@
+"""Breaks into a schedule that is stuck outside our control, and carries signals out of one."""
+
+from __future__ import annotations
+
+import _thread
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from racecheck.explore import _native
+from racecheck.explore.primitives import outside
+from racecheck.explore.stacks import is_ours, outwards, position
+from racecheck.explore.tasks import CONCURRENT, OFF
+
+if TYPE_CHECKING:
+    from racecheck.explore.control import Control
+
+PERIOD = 0.25
+SECONDS_BLOCKED = 2.0
+SECONDS_COMPUTING = 20.0
+IDLE_SHARE = 0.02
+_WAKE = getattr(signal, "SIGURG", None)
+_INTERRUPTS = [getattr(signal, name) for name in ("SIGINT", "SIGALRM") if hasattr(signal, name)]
+
+
+class Watchdog:
+    """Signals reach only the main thread, so elsewhere this does nothing."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._handlers: list[tuple[int, Any, Any]] = []
+        self._running = _thread.allocate_lock()
+        self._verdict: tuple[object, str] | None = None
+
+    def start(self) -> None:
+        if self._running.locked() or threading.current_thread() is not threading.main_thread():
+            return
+        outside.pause()
+        self._running.acquire()
+        for number in _INTERRUPTS:
+            if callable(handler := signal.getsignal(number)):
+                self._handle(number, partial(self._interrupt, handler))
+        if _WAKE and signal.getsignal(_WAKE) is not None:
+            self._handle(_WAKE, self._break_in)
+            self._control.start_hidden_thread(partial(self._watch, threading.get_ident()))
+        outside.resume()
+
+    def stop(self) -> None:
+        with suppress(RuntimeError):
+            self._running.release()
+        while self._handlers:
+            number, ours, before = self._handlers.pop()
+            if signal.getsignal(number) is ours:
+                signal.signal(number, before)
+
+    def _handle(self, number: int, handler: Callable[..., None]) -> None:
+        self._handlers.append((number, handler, signal.signal(number, handler)))
+
+    def _interrupt(self, handler: Callable[..., object], number: int, frame: FrameType | None) -> None:
+        """What Ctrl-C or pytest-timeout raises must not be swallowed by whichever thread has the turn."""
+        control, level = self._control, _native.set_level(OFF)
+        try:
+            handler(number, frame)
+        except BaseException as error:
+            again, control.interrupt = control.interrupt, error
+            if runtime := control.runtime:
+                runtime.interrupt, runtime.next_stop = error, 0
+            if again or not (frame and is_ours(frame)):
+                raise
+        finally:
+            _native.set_level(level)
+
+    def _progress(self) -> object:
+        runtime = self._control.runtime
+        return runtime and (
+            id(runtime),
+            self._control.schedules,
+            len(runtime.trace),
+            runtime.level,
+            runtime.now,
+        )
+
+    def _watch(self, main: int) -> None:
+        seen, quiet, began = None, 0.0, time.process_time()
+        while _WAKE and not self._running.acquire(timeout=PERIOD):
+            runtime, progress = self._control.runtime, self._progress()
+            if progress != seen or not runtime:
+                seen, quiet, began = progress, 0.0, time.process_time()
+                continue
+            quiet += PERIOD
+            computed = time.process_time() - began
+            if quiet >= SECONDS_BLOCKED and computed < IDLE_SHARE * quiet:
+                self._verdict = (progress, "blocks in a call outside our control")
+            elif computed >= SECONDS_COMPUTING and (runtime.level == CONCURRENT or runtime.closing):
+                self._verdict = (progress, "loops in code that is not instrumented")
+            else:
+                continue
+            seen = None
+            signal.pthread_kill(main, _WAKE)
+
+    def _break_in(self, number: int, frame: FrameType | None) -> None:
+        runtime, verdict = self._control.runtime, self._verdict
+        debugging = any(each.f_globals.get("__name__") == "bdb" for each in outwards(frame))
+        if runtime and verdict and verdict[0] == self._progress() and not debugging:
+            if _native.level() or outside.is_paused():
+                runtime.escaped(f"{runtime.current.name} {verdict[1]}, at {position(frame)}")

@@ -1,0 +1,249 @@
+"""`--race-explore`, `--race-replay` and the `race_explore` marker.
+
+A test's first schedule is pytest's own run of it. Until that starts a thread nothing is controlled,
+so a test without threads runs once, as it always does.
+"""
+
+from __future__ import annotations
+
+import bdb
+import shlex
+import signal
+from collections.abc import Generator
+from contextlib import ExitStack
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from racecheck.errors import UsageError
+from racecheck.explore.options import DEFAULT_SECONDS, Options
+from racecheck.explore.primitives import outside
+from racecheck.explore.runtime import Runtime
+from racecheck.explore.search import Search, StaleToken
+from racecheck.explore.tasks import DORMANT
+from racecheck.explore.tokens import Token, subject_of
+from racecheck.findings.model import Exploration
+from racecheck.instrument.session import instrumenter
+from racecheck.pytest_plugin.exploring_item import Repeater
+
+if TYPE_CHECKING:
+    from racecheck.pytest_plugin.collecting import Collector
+    from racecheck.pytest_plugin.settings import Settings
+
+Wrapper = Generator[None, Any, Any]
+_INTERRUPTS = (pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception, bdb.BdbQuit)
+
+
+@dataclass
+class _Running:
+    search: Search
+    first: Runtime
+    repeater: Repeater
+
+
+class ExplorePlugin:
+    def __init__(self, config: pytest.Config, settings: Settings, collector: Collector) -> None:
+        self._config, self._settings, self._collector = config, settings, collector
+        self._running: _Running | None = None
+        self._exit = ExitStack()
+        try:
+            self._subject = Token.parse(settings.replay).subject if settings.replay is not None else None
+            self._options(None)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def _options(self, marker: pytest.Mark | None) -> Options:
+        """The command line wins over the marker."""
+        names = [each.name for each in fields(Options)]
+        given = dict(marker.kwargs) if marker else {}
+        if marker and (marker.args or not given.keys() <= set(names)):
+            wrong = ", ".join([*map(repr, marker.args), *sorted(given.keys() - set(names))])
+            raise UsageError(f"race_explore takes the keywords {', '.join(names)}; it got {wrong}")
+        for name in names:
+            value = getattr(self._settings, name, None)
+            if value is not None and value != "auto":
+                given[name] = value
+        return Options(**given)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if not self._subject:
+            return
+        others = [item for item in items if subject_of(_name(item)) != self._subject]
+        if len(others) == len(items):
+            raise pytest.UsageError(
+                "the replay token belongs to none of the selected tests; was its test renamed or moved?"
+            )
+        items[:] = [item for item in items if subject_of(_name(item)) == self._subject]
+        config.hook.pytest_deselected(items=others)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
+        marker = item.get_closest_marker("race_explore")
+        wanted = marker or self._settings.explore or self._settings.replay
+        if not wanted or item.get_closest_marker("race_ignore") or self._config.getoption("setuponly", False):
+            return (yield)
+        if getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
+            if marker:
+                note = "run once, on real threads, because Hypothesis draws other examples in every run"
+                self._collector.add(item, [], [Exploration(item.nodeid, "none", 1, False, 0.0, (note,))])
+            return (yield)
+        first = self._begin(item, marker)
+        first.enter()
+        try:
+            result = yield
+        except BaseException as error:
+            first.leave(error)
+            if first.level == DORMANT or first.interrupt:
+                self._close()
+                raise
+            # The schedule failed or escaped among the fixtures' threads; the call phase deals with it.
+            return []
+        first.leave(None)
+        return result
+
+    def _begin(self, item: pytest.Item, marker: pytest.Mark | None) -> Runtime:
+        try:
+            options = _within_timeout(self._options(marker))
+        except UsageError as error:
+            raise pytest.fail.Exception(f"racecheck: {error}", pytrace=False) from None
+        if marker and hasattr(item, "function"):
+            instrumenter.include(item.function)
+        repeater = Repeater(item)
+        cache = getattr(self._config, "cache", None)
+        search = Search(
+            repeater.run,
+            options,
+            cleanup=repeater.tear_down,
+            subject=_name(item),
+            races=self._settings.race,
+            interrupts=_INTERRUPTS,
+            try_first=_valid(cache.get(_cache_key(item), None)) if cache else None,
+            replay_command=lambda token: self._replay_command(item, token),
+            before_schedule=repeater.drop_output,
+            progress=lambda schedules, seconds: self._show_progress(item, schedules, seconds),
+        )
+        self._exit.enter_context(search.control)
+        self._running = _Running(search, search.begin(dormant=options.replay is None), repeater)
+        return self._running.first
+
+    def _replay_command(self, item: pytest.Item, token: str) -> str:
+        settings = self._settings
+        words = ["pytest", self._config.cwd_relative_nodeid(item.nodeid), *["--race"] * settings.race]
+        words += ["--race-strict"] * settings.strict
+        words += [f"--race-include={name}" for name in settings.includes]
+        words += [f"--race-exclude={name}" for name in settings.excludes]
+        return shlex.join([*words, f"--race-replay={token}"])
+
+    def _close(self) -> None:
+        self._running = None
+        self._exit.close()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Wrapper:
+        """A fixture that outlives the test is set up once and for real."""
+        if not self._running or fixturedef.scope == "function":
+            return (yield)
+        outside.pause()
+        try:
+            return (yield)
+        finally:
+            outside.resume()
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
+        __tracebackhide__ = True
+        if not self._running:
+            return (yield)
+        search, first, repeater = self._running.search, self._running.first, self._running.repeater
+        repeater.remember_stash()
+        try:
+            first.enter()
+            try:
+                yield
+                if first.level != DORMANT:
+                    repeater.raise_unittest_outcome()
+            except BaseException as error:
+                first.leave(error)
+                if first.level == DORMANT:
+                    raise
+            else:
+                first.leave(None)
+            finally:
+                if first.level == DORMANT:
+                    self._ran_once(item, first)
+            if first.level == DORMANT:
+                return []
+            result = search.run(first)
+            if search.escape:
+                search.control.restore()
+        except StaleToken as error:
+            raise pytest.fail.Exception(f"racecheck: {error}", pytrace=False) from None
+        finally:
+            self._close()
+        self._collector.add(item, result.findings, [result.exploration(item.nodeid)])
+        self._remember(item, next((finding.replay for finding in result.findings if finding.schedule), None))
+        if search.escape:
+            repeater.set_up()
+            item.runtest()
+        elif search.failure and search.failure.exception:
+            raise search.failure.exception
+        return []
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Wrapper:
+        self._close()
+        return (yield)
+
+    def pytest_sessionfinish(self) -> None:
+        self._close()
+
+    def _ran_once(self, item: pytest.Item, first: Runtime) -> None:
+        if first.uncontrolled:
+            note = f"run once, on real threads, because {first.escape}"
+        elif first.outside_call and "older than the test" in first.outside_call:
+            note = f"run once, because {first.outside_call}"
+        elif item.get_closest_marker("race_explore"):
+            note = "run once, because it starts no thread"
+        else:
+            self._collector.counts["unthreaded"] += 1
+            return
+        self._collector.add(item, [], [Exploration(item.nodeid, "none", 1, False, 0.0, (note,))])
+
+    def _remember(self, item: pytest.Item, token: str | None) -> None:
+        cache = getattr(self._config, "cache", None)
+        if cache and not self._settings.replay and cache.get(_cache_key(item), None) != token:
+            cache.set(_cache_key(item), token)
+
+    def _show_progress(self, item: pytest.Item, schedules: int, seconds: float) -> None:
+        plugins = self._config.pluginmanager
+        terminal, capture = plugins.get_plugin("terminalreporter"), plugins.get_plugin("capturemanager")
+        if terminal:
+            with capture.global_and_fixture_disabled() if capture else ExitStack():
+                terminal.write_line(f"racecheck: {item.nodeid}: {schedules:,} schedules in {seconds:.0f} s")
+                terminal.flush()
+
+
+def _name(item: pytest.Item) -> str:
+    """The node id less its folders, which depend on where pytest finds its root."""
+    return f"{item.path.name}::{item.nodeid.partition('::')[2]}"
+
+
+def _cache_key(item: pytest.Item) -> str:
+    return f"racecheck/schedules/{subject_of(item.nodeid)}"
+
+
+def _valid(token: object) -> str | None:
+    try:
+        return str(Token.parse(token))
+    except UsageError:
+        return None
+
+
+def _within_timeout(options: Options) -> Options:
+    """The default budget must not make a test run into its own timeout."""
+    left = signal.getitimer(signal.ITIMER_REAL)[0] if hasattr(signal, "getitimer") else 0
+    if options.seconds is None and options.schedules is None and 0 < left < 3 * DEFAULT_SECONDS:
+        return replace(options, seconds=left / 3)
+    return options

@@ -1,0 +1,54 @@
+"""Draws a schedule with a column for each thread."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from textwrap import wrap
+
+from racecheck.findings.model import Step
+from racecheck.report.terminal import printable
+
+NARROWEST_COLUMN = 22
+LEAST_INDENT = 4
+
+
+def render_schedule(steps: Sequence[Step], width: int) -> str:
+    """A step is its source line, and beneath it what the line did. Columns overlap where they must."""
+    acting = {step.thread for step in steps}
+    mentions = (name for step in steps for name in (step.thread, step.action.removeprefix("starts ")))
+    threads = [name for name in dict.fromkeys(mentions) if name in acting]
+    if not threads:
+        return ""
+    width = max(width, 2 * NARROWEST_COLUMN)
+    room = min(width // 2, 44)
+    indent = max(LEAST_INDENT, min(room, (width - room) // max(1, len(threads) - 1)))
+    headed = indent >= NARROWEST_COLUMN
+    lines = (
+        ["".join(_fit(printable(name), indent - 2).ljust(indent) for name in threads).rstrip()]
+        if headed
+        else []
+    )
+    previous = Step("", "")
+    for step in steps:
+        margin = " " * min(indent * threads.index(step.thread), width - room)
+        if step.switch:
+            lines += wrap(printable(step.switch), width, initial_indent="-- ", subsequent_indent="   ")
+        if step.thread != previous.thread and not headed:
+            lines.append(f"{margin}[{_fit(printable(step.thread), width - len(margin) - 2)}]")
+        if step.file and (step.thread, step.file, step.line) != (
+            previous.thread,
+            previous.file,
+            previous.line,
+        ):
+            place = f"{os.path.basename(step.file)}:{step.line}"
+            lines.append(margin + _fit(printable(f"{place}  {step.source}".rstrip()), width - len(margin)))
+        lines += wrap(
+            printable(step.action), width, initial_indent=f"{margin}  ", subsequent_indent=f"{margin}    "
+        )
+        previous = step
+    return "\n".join(lines)
+
+
+def _fit(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."

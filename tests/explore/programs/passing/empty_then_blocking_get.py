@@ -1,0 +1,25 @@
+"""Workers use get_nowait() and stop when the queue turns out to be empty."""
+
+import queue
+import threading
+
+
+def resize_all(pending, finished):
+    while True:
+        try:
+            name = pending.get_nowait()
+        except queue.Empty:
+            return
+        finished.put(f"small-{name}")
+
+
+def test_empty_then_blocking_get():
+    pending, finished = queue.Queue(), queue.Queue()
+    for name in ("a.png", "b.png", "c.png"):
+        pending.put(name)
+    workers = [threading.Thread(target=resize_all, args=(pending, finished)) for _ in range(2)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert finished.qsize() == 3

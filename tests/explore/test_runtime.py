@@ -1,0 +1,321 @@
+"""What the runtime controls, how time passes, and how a schedule ends."""
+
+import _thread
+import contextvars
+import datetime
+import gc
+import queue
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from threading import Lock
+from time import monotonic, sleep
+from types import SimpleNamespace
+
+import pytest
+
+import racecheck
+from support.exploring import failure_of, passes_exhaustively, run_all
+
+MODULE_LOCK = Lock()
+
+
+def lose_an_update(run):
+    shared = SimpleNamespace(count=0)
+
+    def bump():
+        shared.count += 1
+
+    run(bump)
+    assert shared.count == 2
+
+
+# Faults seen in other explorers.
+
+
+def test_every_order_of_a_lock_is_seen():
+    def program():
+        lock, order = Lock(), []
+
+        def enter(name):
+            with lock:
+                order.append(name)
+
+        run_all(*(lambda name=name: enter(name) for name in "abc"))
+        assert order != list("cab")
+
+    assert failure_of(program).kind == "failing-schedule"
+
+
+@pytest.mark.parametrize("budget", [{"schedules": 5}, {"seconds": 0.01}])
+def test_a_spent_budget_says_so(budget):
+    def program():
+        items = []
+        run_all(*[lambda: items.append(1)] * 9)
+
+    result = racecheck.explore(program, **budget)
+    assert not result.exhaustive
+    assert "budget was spent" in result.notes[0]
+
+
+def test_threads_that_a_worker_starts_are_explored():
+    failure_of(lambda: lose_an_update(lambda bump: run_all(lambda: run_all(bump), lambda: run_all(bump))))
+
+
+def test_a_module_level_lock_imported_by_name_is_controlled():
+    def locked(bump):
+        with MODULE_LOCK:
+            bump()
+
+    result = passes_exhaustively(lambda: lose_an_update(lambda bump: run_all(*[lambda: locked(bump)] * 2)))
+    assert result.schedules == 2
+
+
+def test_a_thread_subclass_is_controlled():
+    class Worker(threading.Thread):
+        def __init__(self, job):
+            super().__init__()
+            self.job = job
+
+        def run(self):
+            self.job()
+
+    def run(bump):
+        worker = Worker(bump)
+        worker.start()
+        bump()
+        worker.join()
+
+    failure_of(lambda: lose_an_update(run))
+
+
+# Primitives.
+
+
+def test_bare_threads_are_controlled():
+    def run(bump):
+        done = queue.SimpleQueue()
+        _thread.start_new_thread(lambda: done.put(bump()), ())
+        bump()
+        done.get()
+
+    failure_of(lambda: lose_an_update(run))
+
+
+def test_each_thread_has_its_own_identity_locals_and_context():
+    local, variable = threading.local(), contextvars.ContextVar("variable")
+
+    def program():
+        idents = []
+
+        def work():
+            assert not hasattr(local, "me")
+            me = local.me = threading.current_thread()
+            variable.set(me)
+            idents.append(threading.get_ident())
+            assert local.me is variable.get() is me is threading.current_thread()
+            assert me.ident == threading.get_ident()
+            assert me in threading.enumerate()
+
+        run_all(work, work)
+        assert len({*idents, threading.get_ident()}) == 3
+
+    passes_exhaustively(program)
+
+
+def test_a_reentrant_lock_excludes_other_threads():
+    def run(bump):
+        lock = threading.RLock()
+
+        def work():
+            with lock, lock:
+                bump()
+            with pytest.raises(RuntimeError):
+                lock.release()
+
+        run_all(work, work)
+
+    passes_exhaustively(lambda: lose_an_update(run))
+
+
+def test_barriers_semaphores_and_futures():
+    def program():
+        barrier, seats = threading.Barrier(2), threading.BoundedSemaphore(1)
+
+        def work():
+            with seats:
+                pass
+            return barrier.wait()
+
+        with ThreadPoolExecutor(2) as pool:
+            assert {future.result() for future in [pool.submit(work), pool.submit(work)]} == {0, 1}
+
+    assert racecheck.explore(program, schedules=200).findings == []
+
+
+def test_gos_primitives_are_scheduling_points():
+    def program():
+        count = racecheck.Atomic(0)
+        run_all(*[lambda: count.store(count.load() + 1)] * 2)
+        assert count.load() == 2
+
+    failure_of(program)
+
+
+def test_a_class_attribute_is_shared_with_its_instances():
+    def program():
+        class Settings:
+            level = 0
+
+        seen = []
+        run_all(lambda: setattr(Settings, "level", 1), lambda: seen.append(Settings().level))
+        assert seen == [1]
+
+    failure_of(program)
+
+
+def test_a_list_looks_empty_while_it_is_sorted():
+    def program():
+        items, options = [2, 1], SimpleNamespace(sign=1)
+        sizes = []
+        run_all(lambda: items.sort(key=lambda each: each * options.sign), lambda: sizes.append(len(items)))
+        assert sizes == [2]
+
+    failure_of(program)
+
+
+def test_hundreds_of_threads_can_block_at_once():
+    def program():
+        gate = threading.Event()
+        run_all(*[gate.wait] * 300, gate.set)
+
+    assert racecheck.explore(program, schedules=1).findings == []
+
+
+# Time.
+
+
+def test_time_is_virtual():
+    def program():
+        began, date = monotonic(), datetime.datetime.now()
+        run_all(lambda: sleep(3600))
+        assert 3600 <= monotonic() - began < 3601
+        assert (datetime.datetime.now() - date).total_seconds() >= 3599
+
+    assert passes_exhaustively(program).seconds < 600
+
+
+@pytest.mark.parametrize(("timeout", "fires"), [(0.5, True), (1, False), (5, False)])
+def test_only_a_short_timeout_fires_while_a_thread_can_run(timeout, fires):
+    def program():
+        worker = threading.Thread(target=int)
+        worker.start()
+        worker.join(timeout)
+        assert not worker.is_alive()
+
+    assert bool(racecheck.explore(program).findings) == fires
+
+
+@pytest.mark.parametrize("pause", [lambda: None, lambda: time.sleep(0), lambda: time.sleep(0.2)])
+def test_a_spin_loop_holds_back_neither_threads_nor_time(pause):
+    def program():
+        state = SimpleNamespace(ready=False)
+        timer = threading.Timer(3, lambda: setattr(state, "ready", True))
+        timer.start()
+        while not state.ready:
+            pause()
+        timer.join()
+
+    assert racecheck.explore(program, schedules=10).findings == []
+
+
+def test_a_busy_writer_does_not_hold_back_a_sleeper():
+    def program():
+        state = SimpleNamespace(stop=False, count=0)
+
+        def work():
+            while not state.stop:
+                state.count += 1
+
+        def stop_later():
+            sleep(1.5)
+            state.stop = True
+
+        run_all(work, stop_later)
+
+    assert racecheck.explore(program, schedules=1).findings == []
+
+
+def test_a_long_read_only_loop_is_not_taken_for_a_spin():
+    def program():
+        state = SimpleNamespace(value=1)
+        worker = threading.Thread(target=lambda: sum(state.value for _ in range(30_000)))
+        worker.start()
+        worker.join(5)
+        assert not worker.is_alive()
+
+    passes_exhaustively(program)
+
+
+def test_a_spin_that_nothing_ends_is_a_livelock():
+    def program():
+        state = SimpleNamespace(ready=False)
+
+        def wait():
+            while not state.ready:
+                pass
+
+        run_all(wait)
+
+    assert failure_of(program).kind == "livelock"
+
+
+# Endings.
+
+
+def test_an_exception_in_any_thread_fails_the_schedule():
+    assert (
+        "Thread-1 (<lambda>) raised ZeroDivisionError" in failure_of(lambda: run_all(lambda: 1 / 0)).message
+    )
+
+
+def test_a_deadlock_says_who_waits_for_whom_and_leaves_nothing_behind():
+    threads = threading.enumerate()
+
+    def program():
+        with MODULE_LOCK:
+            run_all(MODULE_LOCK.acquire)
+
+    finding = failure_of(program)
+    assert finding.kind == "deadlock"
+    assert "MainThread waits for Thread-1 (acquire) to end" in finding.message
+    assert "Thread-1 (acquire) waits for a lock that MainThread holds" in finding.message
+    assert not MODULE_LOCK.locked()
+    assert threading.enumerate() == threads
+    assert gc.isenabled()
+
+
+def test_daemons_left_running_are_stopped_even_if_they_swallow_everything():
+    def tick():
+        while True:
+            try:
+                sleep(10)
+            except BaseException:
+                continue
+
+    passes_exhaustively(lambda: threading.Thread(target=tick, daemon=True).start())
+
+
+def test_the_runtime_keeps_no_object_alive():
+    class Thing:
+        value = 0
+
+    def program():
+        things = [Thing()]
+        watcher = weakref.ref(things[0])
+        run_all(lambda: setattr(things[0], "value", 1))
+        things.clear()
+        assert watcher() is None
+
+    passes_exhaustively(program)

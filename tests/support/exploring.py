@@ -1,0 +1,27 @@
+"""Shorthand for the tests of the explorer."""
+
+import threading
+
+import racecheck
+
+
+def run_all(*jobs):
+    threads = [threading.Thread(target=job) for job in jobs]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def failure_of(function, **options):
+    """The one finding of a search, after checking that its token replays."""
+    [finding] = racecheck.explore(function, **{"schedules": 3000, **options}).findings
+    [again] = racecheck.explore(function, replay=finding.replay).findings
+    assert (again.kind, again.location) == (finding.kind, finding.location)
+    return finding
+
+
+def passes_exhaustively(function):
+    result = racecheck.explore(function, schedules=3000)
+    assert (result.findings, result.notes, result.exhaustive) == ([], [], True)
+    return result
