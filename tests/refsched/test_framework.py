@@ -110,7 +110,7 @@ def test_a_binder_that_skips_passes_the_pod_on():
 
 @pytest.mark.parametrize("answers", [{"filter": False}, {"score": 1.5}, {"permit": "wait"}])
 def test_an_answer_of_the_wrong_type_is_an_error_and_not_a_verdict(answers):
-    with pytest.raises(TypeError, match="plugin Mine"):
+    with pytest.raises(UsageError, match="plugin Mine"):
         run(answering(**answers))
 
 

@@ -2,10 +2,13 @@
 
 import threading
 from collections import Counter
+from contextlib import suppress
+from random import Random
 
 import pytest
 
 from refsched import (
+    ApiError,
     ApiServer,
     Node,
     Plugin,
@@ -183,3 +186,48 @@ def test_gangs_preemption_and_node_churn_at_once(seed):
             used[pod.node_name] += pod.requests.get("cpu", 0)
         assert max(used.values()) <= 4000
         assert places(scheduler) == {}
+
+
+def disturb(api, random):
+    pods, nodes = api.all(Pod), api.all(Node)
+    match random.choice(["pod"] * 5 + ["delete", "label", "node", "drain", "fail", "tick"]):
+        case "pod":
+            api.create(
+                make_pod(
+                    f"p{random.randrange(12)}", cpu=random.choice([1, 2]), priority=random.choice([0, 5, 9])
+                )
+            )
+        case "delete" if pods:
+            api.delete(random.choice(pods))
+        case "label" if pods:
+            api.patch(random.choice(pods), labels={"round": str(random.random())})
+        case "node":
+            api.create(make_node(f"n{random.randrange(4)}", cpu=3))
+        case "drain" if len(nodes) > 1:
+            api.delete(random.choice(nodes))
+        case "fail":
+            api.fail(random.choice(["bind", "delete"]))
+        case "tick":
+            api.clock.advance(1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_after_random_changes_queue_and_cache_agree_with_the_cluster(seed):
+    random = Random(seed)
+    with threaded([make_node("n0", cpu=3)], seed=seed) as scheduler:
+        for step in range(40):
+            with suppress(ApiError):
+                disturb(scheduler.api, random)
+            if step % 10 == 9:
+                scheduler.wait_until_idle()
+        for _ in range(8):
+            placed = settle(scheduler, 11)
+        cached = scheduler.cache.contents()
+        assert sorted(each.pod.name for each in scheduler.queue.contents()) == sorted(
+            name for name in placed if not placed[name]
+        )
+        assert {pod.name: pod.node_name for pod in cached.confirmed} == {
+            name: node for name, node in placed.items() if node
+        }
+        assert cached.assumed == []
+        assert all(each.requested.get("cpu", 0) <= 3000 for each in cached.nodes.values())

@@ -94,6 +94,14 @@ def test_a_plugin_is_found_by_import_path_or_entry_point(cli, tmp_path, name):
     assert rows(out)["default/web"] == ["mid"]
 
 
+def test_an_exception_in_a_users_plugin_is_laid_at_its_line(cli, tmp_path):
+    (tmp_path / "lacks_args.py").write_text(PLUGIN)
+    config = HEAD + "profiles: [{plugins: {filter: {enabled: [{name: 'lacks_args:OnlyOn'}]}}}]"
+    status, _, err = cli("schedule", "cluster.yaml", "--config", "-", stdin=config)
+    assert status == 2
+    assert "lacks_args.py:6: OnlyOn.filter raised KeyError: 'node'" in err
+
+
 def test_profile_shows_every_profile_to_people(cli):
     status, out, _ = cli(
         "profile", "-", stdin=f"{HEAD}profiles: [{{schedulerName: a}}, {{schedulerName: b}}]"

@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import repeat
 from typing import Any
 
@@ -48,7 +50,8 @@ def run(options: argparse.Namespace) -> int:
     if not pending:
         print("racecheck: note: no pod is pending; a pod is, if it has no spec.nodeName", file=sys.stderr)
     explained = _find(options.pod, pending) if options.pod else pending[0].key if len(pending) == 1 else None
-    outcomes = simulate(manifests, configuration, seed=options.seed, explained=explained)
+    with _blaming_plugins():
+        outcomes = simulate(manifests, configuration, seed=options.seed, explained=explained)
     shown = [each for each in outcomes if explained in (None, each.first.pod.key)]
     if options.json:
         _print_json(shown)
@@ -62,6 +65,20 @@ def run(options: argparse.Namespace) -> int:
                 f"\n{placed} of {len(shown)} pending pods placed. Add --pod NAME to see how each node fared."
             )
     return 0
+
+
+@contextmanager
+def _blaming_plugins() -> Iterator[None]:
+    """An exception that passed through a user's plugin is bad input, and no fault of racecheck."""
+    try:
+        yield
+    except Exception as error:
+        ours = {"refsched", "racecheck", *sys.stdlib_module_names}
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if frame.f_globals.get("__name__", "").partition(".")[0] not in ours:
+                where = f"{frame.f_code.co_filename}:{line}: {frame.f_code.co_qualname}"
+                raise UsageError(printable(f"{where} raised {type(error).__name__}: {error}")) from error
+        raise
 
 
 def _find(name: str, pending: Sequence[Pod]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from racecheck import watch
+from racecheck import UsageError, watch
 from refsched.api.objects import Node, Pod
 from refsched.framework.cycle_state import CycleState, StateNotFoundError
 from refsched.framework.events import WILDCARD, ActionType, ClusterEvent
@@ -45,7 +45,7 @@ def _failure(plugin: str, answer: object) -> Status | None:
     if answer is None:
         return None
     if not isinstance(answer, Status):
-        raise TypeError(f"plugin {plugin} returned {answer!r}; return None for success, or a Status")
+        raise UsageError(f"plugin {plugin} returned {answer!r}; return None for success, or a Status")
     return None if answer.code is Code.SUCCESS else answer.with_plugin(plugin)
 
 
@@ -243,7 +243,7 @@ class Framework:
                     answer = Status.error(str(error))
                 if type(answer) is not int:
                     if not isinstance(answer, Status):
-                        raise TypeError(
+                        raise UsageError(
                             f"plugin {name} scored {answer!r}; return an int, or a Status for an error"
                         )
                     failures[index] = _error(f'running Score plugins: plugin "{name}" failed with', answer)
