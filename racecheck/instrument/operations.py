@@ -53,9 +53,8 @@ METHODS = {
     "remove discard": keyed(Effect.REMOVE),
     "move_to_end": keyed(Effect.MOVE),
     "__len__": Operation(Effect.SIZE),
-    "copy __copy__ index count decode hex find rfind startswith endswith split partition tolist tobytes": Operation(
-        Effect.READ_ALL
-    ),
+    "copy __copy__ index count tolist tobytes": Operation(Effect.READ_ALL),
+    "decode hex find rfind startswith endswith split partition": Operation(Effect.READ_ALL),
     "union intersection difference symmetric_difference issubset issuperset isdisjoint": Operation(
         Effect.READ_ALL, reads=(1, 2, 3)
     ),
@@ -108,14 +107,18 @@ FUNCTIONS: list[tuple[Any, str, Operation]] = [
     (random.Random, "choice choices sample", reading(Effect.READ_ALL, 1)),
 ]
 
-ADAPTERS = "chain compress cycle dropwhile filterfalse groupby islice pairwise starmap takewhile zip_longest accumulate batched"
+ADAPTERS = (
+    "accumulate batched chain compress cycle dropwhile filterfalse groupby islice pairwise starmap "
+    "takewhile zip_longest"
+)
 
 
 def _view_types() -> tuple[type, ...]:
     mappings: list[dict[Any, Any]] = [{}, OrderedDict()]
     views = [view for each in mappings for view in (each.keys(), each.values(), each.items())]
     reversible: list[Any] = [[], deque(), bytearray(), array("b"), *views]
-    samples = [*views, *map(iter, reversible), *map(reversed, reversible), iter(set()), MappingProxyType({})]
+    iterators: list[Any] = [*map(iter, reversible), *map(reversed, reversible), iter(set())]
+    samples = [*views, *iterators, MappingProxyType({})]
     return tuple(dict.fromkeys(map(type, samples)))
 
 
