@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
+from typing import TextIO
 
 from racecheck.errors import UsageError
 from racecheck.findings.model import Report
+from racecheck.report import terminal
 
 VERSION = 1
 
@@ -49,3 +52,12 @@ def write_atomically(path: Path, text: str) -> None:
 def write_report(report: Report, path: Path) -> None:
     check_writable(path)
     write_atomically(path, FORMATS[path.suffix.lower()](report))
+
+
+def deliver(report: Report, paths: Iterable[Path], *, as_json: bool, text_to: TextIO) -> None:
+    if as_json:
+        print(render_json(report), end="")
+    else:
+        print(terminal.render_report(report, shutil.get_terminal_size().columns), file=text_to)
+    for path in paths:
+        write_report(report, path)
