@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from racecheck.errors import UsageError as UsageError
     from racecheck.explore.api import explore as explore
+    from racecheck.solve.theorems import Theorem as Theorem
     from racecheck.sync.atomic import Atomic as Atomic
     from racecheck.sync.rwlock import RWLock as RWLock
     from racecheck.sync.syncmap import SyncMap as SyncMap
@@ -24,6 +25,7 @@ _HOMES = {
     "Atomic": "racecheck.sync.atomic",
     "RWLock": "racecheck.sync.rwlock",
     "SyncMap": "racecheck.sync.syncmap",
+    "Theorem": "racecheck.solve.theorems",
     "UsageError": "racecheck.errors",
     "explore": "racecheck.explore.api",
     "watch": "racecheck.watching",
