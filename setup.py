@@ -4,7 +4,7 @@ from glob import glob
 
 from setuptools import Extension, setup
 
-FLAGS = ["-std=gnu11", "-O2", "-flto", "-fvisibility=hidden"]
+FLAGS = ["-std=gnu11", "-O3", "-flto", "-fvisibility=hidden"]
 
 setup(
     ext_modules=[
@@ -13,7 +13,7 @@ setup(
             sources=sorted(glob("racecheck/shadow/c/*.c")),
             depends=["racecheck/shadow/c/core.h"],
             extra_compile_args=FLAGS,
-            extra_link_args=["-O2", "-flto"],
+            extra_link_args=["-O3", "-flto"],
         ),
         Extension("racecheck.explore._native", sources=["racecheck/explore/_native.c"]),
     ]

@@ -22,7 +22,7 @@ class Tag(IntFlag):
     CLEARS = 1 << 9  # a write of None
     EMPTIES = 1 << 10  # a write of an empty container
     ITERATES = 1 << 11  # set at run time, on a step of a loop
-    FRESH = 1 << 12  # the object was made by this call and has not left it
+    FRESH = 1 << 12  # an attribute of `self` in `__init__`, before `self` has left it
     BORROWED = 1 << 13  # standard library code that counts only when checked code calls it
 
 

@@ -40,7 +40,7 @@ PLAIN = Dialect()
 @cache
 def _rewriter_version() -> bytes:
     here = Path(__file__)
-    sources = [here.with_name(f"{name}.py") for name in ("scopes", "intents", "flow", "rewrite", "compiling")]
+    sources = [here.with_name(f"{name}.py") for name in ("scopes", "escapes", "intents", "flow", "rewrite", "compiling")]
     sources += [here.parents[1] / "shadow" / "effects.py", here.parents[1] / "findings" / "touches.py"]
     return source_hash(
         MAGIC_NUMBER + sys.version.encode() + b"".join(read_bytes(str(each)) for each in sources)

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from itertools import count
 
 from racecheck.findings.touches import Tag
+from racecheck.instrument.escapes import CONTAINER_TYPES, DISPLAYS, makes_container
 from racecheck.instrument.intents import Intents, Read, ReadKind, Tags, Value, merged
 from racecheck.instrument.scopes import Comprehension, Function, Variables, parameters
 
 EXPECTED_ERRORS = {"AttributeError", "IndexError", "KeyError", "LookupError", "StopIteration", "ValueError"}
-CONTAINER_TYPES = {"list", "dict", "set", "deque", "OrderedDict", "defaultdict", "bytearray"}
 REMOVING_METHODS = {"pop", "popleft", "popitem", "remove"}
 CHANGING_METHODS = {
     "append",
@@ -27,7 +27,6 @@ CHANGING_METHODS = {
 }
 SNAPSHOTS = {"list", "tuple", "set", "dict", "sorted", "min", "max", "iter", "choice"}
 NEED_AN_ITEM = {"heappop": True, "heapreplace": True, "min": False, "max": False, "choice": False}  # removes?
-NEW_CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.SetComp, ast.DictComp)
 TESTABLE = (ast.Name, ast.Attribute, ast.Subscript, ast.NamedExpr)
 
 
@@ -63,11 +62,6 @@ def _is_expression(node: ast.AST) -> bool:
     return isinstance(node, ast.expr)
 
 
-def _escaping_names(node: ast.AST) -> set[str]:
-    bases = {each.value for each in ast.walk(node) if isinstance(each, ast.Attribute | ast.Subscript)}
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and each not in bases}
-
-
 def _find_getters(tree: ast.Module) -> dict[str, set[str]]:
     """The attributes that the methods of each name return."""
     getters: dict[str, set[str]] = defaultdict(set)
@@ -86,43 +80,34 @@ class _Flow:
         self.variables = variables
         self.intents = Intents(tags, getters)
         self.locals: dict[str, Value] = {}
-        self.fresh: dict[str, bool] = {}  # names of objects that nobody else has yet; is it a container?
+        self.made_here: set[str] = set()  # spellings of new containers
         self.versions = count()
 
     def nested(self, node: Function | ast.ClassDef) -> None:
-        if self.fresh:
-            self.escape(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
         inner = _Flow(self.variables, self.intents.tags, self.intents.getters)
-        for index, each in enumerate([] if isinstance(node, ast.ClassDef) else parameters(node)):
+        for each in [] if isinstance(node, ast.ClassDef) else parameters(node):
             if each.arg not in ("self", "cls"):
                 inner.locals[each.arg] = Value(each.arg, (Read("argument", each),))
-            elif index == 0 and getattr(node, "name", "") == "__init__":
-                inner.fresh[each.arg] = False
         if isinstance(node, ast.Lambda):
             inner.intents.give_back(inner.value(node.body))
         else:
             inner.block(node.body)
-
-    def escape(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.fresh.pop(name, None)
 
     def block(self, body: list[ast.stmt]) -> None:
         for node in body:
             self.statement(node)
 
     def branches(self, *bodies: list[ast.stmt]) -> None:
-        before, guards, fresh = self.locals, self.intents.guards, self.fresh
+        before, guards = self.locals, self.intents.guards
         ends = []
         for body in bodies:
-            self.locals, self.intents.guards, self.fresh = dict(before), dict(guards), dict(fresh)
+            self.locals, self.intents.guards = dict(before), dict(guards)
             self.block(body)
             if not (body and isinstance(body[-1], ast.Return | ast.Raise)):
-                ends.append((self.locals, self.fresh))
+                ends.append(self.locals)
         self.locals, self.intents.guards = dict(before), guards
-        self.fresh = {name: kind for name, kind in fresh.items() if all(name in end for _, end in ends)}
-        for name in {name for end, _ in ends for name in end if end[name] is not before.get(name)}:
-            values = [end[name] for end, _ in ends if name in end]
+        for name in {name for end in ends for name in end if end[name] is not before.get(name)}:
+            values = [end[name] for end in ends if name in end]
             origins, copies = merged(*(v.origins for v in values)), merged(*(v.copies for v in values))
             same = len({value.spelling for value in values}) == 1
             self.locals[name] = Value(
@@ -148,7 +133,7 @@ class _Flow:
             case ast.AugAssign():
                 old, change = self.value(node.target), self.value(node.value)
                 self.store(node.target, Value("", merged(old.origins, change.origins)))
-                if isinstance(node.target, ast.Name) and isinstance(node.value, NEW_CONTAINERS):
+                if isinstance(node.target, ast.Name) and isinstance(node.value, DISPLAYS):
                     self.intents.tags.of.pop(node.target, None)  # changed in place
                 elif not isinstance(node.target, ast.Name):
                     self.intents.mark(node.target, Tag.FEEDS | Tag.UPDATES)
@@ -162,8 +147,6 @@ class _Flow:
                 if not explains_failed_assert(node):
                     self.branches(node.body, node.orelse)
             case ast.While() | ast.For() | ast.AsyncFor():
-                if self.fresh:
-                    self.escape(_escaping_names(node))
                 if isinstance(node, ast.While):
                     self.test(node.test)
                 else:
@@ -206,14 +189,8 @@ class _Flow:
                 self.intents.mark(target, Tag.CLEARS)
             elif _is_empty_container(each):
                 self.intents.mark(target, Tag.EMPTIES)
-            is_new = isinstance(each, NEW_CONTAINERS) or called_name(each) in CONTAINER_TYPES
-            if (
-                is_new
-                and len(targets) == 1
-                and isinstance(target, ast.Name)
-                and target not in self.variables.shared
-            ):
-                self.fresh[target.id] = True
+            if makes_container(each, self.variables) and getattr(target, "id", "") in self.locals:
+                self.made_here.add(self.locals[vars(target)["id"]].spelling)
 
     def loop_over(self, iterable: ast.expr, target: ast.expr) -> None:
         value = self.value(iterable)
@@ -226,11 +203,10 @@ class _Flow:
                 self.intents.write(target, target.id, value)
             case ast.Name():
                 self.locals[target.id] = Value(self.new_spelling(target.id), value.origins, value.copies)
-                self.escape([target.id])
             case ast.Attribute():
-                self.intents.write(target, f"{self.base(target, target.value).spelling}.{target.attr}", value)
+                self.intents.write(target, f"{self.base(target.value).spelling}.{target.attr}", value)
             case ast.Subscript():
-                owner, key = self.base(target, target.value).spelling, self.value(target.slice).spelling
+                owner, key = self.base(target.value).spelling, self.value(target.slice).spelling
                 self.intents.change(owner, key)
                 self.intents.write(target, f"{owner}[{key}]", value)
                 self.absorb(target.value, value.origins)
@@ -242,8 +218,11 @@ class _Flow:
 
     def absorb(self, container: ast.expr, origins: tuple[Read, ...]) -> None:
         """A new container derives from what is put into it."""
-        if isinstance(container, ast.Name) and container.id in self.fresh and container.id in self.locals:
-            old = self.locals[container.id]
+        if (
+            isinstance(container, ast.Name)
+            and (old := self.locals.get(container.id))
+            and old.spelling in self.made_here
+        ):
             self.locals[container.id] = Value(old.spelling, merged(old.origins, origins))
 
     def test(self, node: ast.expr) -> Value:
@@ -263,11 +242,8 @@ class _Flow:
         origins, copies = merged(*(v.origins for v in values)), merged(*(v.copies for v in values))
         return Value(self.new_spelling(""), origins, copies)
 
-    def base(self, access: ast.AST, node: ast.expr) -> Value:
-        """The object of an attribute, subscript or method, which does not let that object escape."""
-        if isinstance(node, ast.Name) and node.id in self.fresh:
-            self.intents.mark(access, Tag.FRESH)
-            return self.locals.get(node.id) or Value(node.id)
+    def base(self, node: ast.expr) -> Value:
+        """The object of an attribute, subscript or method."""
         value = self.value(node)
         self.intents.dereference(value)
         return value
@@ -292,15 +268,14 @@ class _Flow:
             case ast.Name() if node in self.variables.shared:
                 return self.fetched(Read("value", node, location=node.id))
             case ast.Name():
-                self.escape([node.id])
                 return self.locals.get(node.id) or Value(node.id)
             case ast.Attribute():
-                owner = self.base(node, node.value)
+                owner = self.base(node.value)
                 location = f"{owner.spelling}.{node.attr}"
                 self.intents.require_attribute(node, location)
                 return self.fetched(Read("value", node, owner.spelling, location=location), owner)
             case ast.Subscript():
-                owner, key = self.base(node, node.value), self.value(node.slice)
+                owner, key = self.base(node.value), self.value(node.slice)
                 if not isinstance(node.slice, ast.Slice):
                     self.intents.require_item(node, owner.spelling, key, isinstance(node.ctx, ast.Del))
                 return self.item(node, owner, key)
@@ -353,11 +328,9 @@ class _Flow:
     def call(self, node: ast.Call) -> Value:
         name, receiver = called_name(node), None
         if isinstance(node.func, ast.Attribute):
-            receiver = callee = self.base(node, node.func.value)
+            receiver = callee = self.base(node.func.value)
             location = f"{receiver.spelling}.{name}"
             self.intents.dereference(Value(location, read=Read("value", node, location=location)))
-            if isinstance(node.func.value, ast.Name) and not self.fresh.get(node.func.value.id):
-                self.escape([node.func.value.id])
         else:
             callee = self.value(node.func)
             self.intents.dereference(callee)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from racecheck.findings.touches import Tag
+from racecheck.instrument.escapes import EscapeAnalysis
 from racecheck.instrument.flow import TESTABLE, called_name, explains_failed_assert, find_tags
 from racecheck.instrument.scopes import Definition, find_variables, mangle
 from racecheck.shadow.effects import Hook
@@ -92,6 +93,8 @@ class Rewriter:
     def __init__(self, tree: ast.Module, borrowed: bool) -> None:
         self.variables = find_variables(tree)
         self.tags = find_tags(tree, self.variables)
+        self.escapes = EscapeAnalysis(self.variables)
+        self.private = self.escapes.private
         self.common_tags = Tag.BORROWED.value if borrowed else 0
         self.sites: dict[SiteFields, int] = {}
         self.hooks_made = 0
@@ -140,9 +143,10 @@ class Rewriter:
     def hooked(
         self, hook: Hook, access: ast.AST, operand: ast.expr, name: str = "", tags: int | None = None
     ) -> ast.expr:
-        if not isinstance(operand, MAY_BE_SHARED) and name != "join":
+        if operand in self.private.containers or (not isinstance(operand, MAY_BE_SHARED) and name != "join"):
             return self.expression(operand)
         own = self.tags.of.get(access, 0) if tags is None else tags
+        own |= Tag.FRESH.value if access in self.private.initializing else 0
         place = access.func if isinstance(access, ast.Call) else access
         return self.behind_gate(
             operand, lambda: self.site(hook, own, name, place, operand, self.expression(operand))
@@ -152,7 +156,11 @@ class Rewriter:
         return self.hooked(Hook.OPERAND, node, node, tags=0)
 
     def stepped(self, loop: ast.AST, iterable: ast.expr) -> ast.expr:
-        if called_name(iterable) == "range" or not isinstance(iterable, MAY_BE_SHARED):
+        if (
+            iterable in self.private.containers
+            or called_name(iterable) == "range"
+            or not isinstance(iterable, MAY_BE_SHARED)
+        ):
             return self.expression(iterable)
         if any(isinstance(each, NOT_COPIABLE) for each in ast.walk(loop) if each is not loop) or isinstance(
             loop, ast.GeneratorExp
@@ -298,7 +306,11 @@ class Rewriter:
     def callee(self, node: ast.Call) -> ast.expr:
         if isinstance(node.func, ast.Attribute):
             return self.attribute(node.func, Hook.METHOD, node)
-        if called_name(node) in TOUCH_NOTHING or node.func in self.variables.definitions:
+        if (
+            called_name(node) in TOUCH_NOTHING
+            or node.func in self.variables.definitions
+            or node.func in self.private.containers
+        ):
             return self.expression(node.func)
         tags, shown = self.tags.of.get(node, 0), node.args[0] if node.args else node.func
         return self.behind_gate(
@@ -371,6 +383,8 @@ class Rewriter:
 
     def definition(self, node: Definition) -> ast.stmt:
         self.before_statement += self.announcements([node], ast.Store, node)
+        if not isinstance(node, ast.ClassDef):
+            self.escapes.add_function(node)
         outer = self.class_name
         self.class_name = node.name if isinstance(node, ast.ClassDef) else outer
         body = self.block(node.body)

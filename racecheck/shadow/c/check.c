@@ -21,7 +21,7 @@ typedef struct {
     Thread *thread;
     Shadow *shadow;
     Record record;
-    bool soft_edges_count;
+    bool soft_edges_count, contested;
     int race_count;
     Race races[MAX_RACES];
 } Check;
@@ -87,6 +87,7 @@ static Py_NO_INLINE void judge(Check *check, Cell *cell, const Record *earlier, 
     if ((softly_ordered && check->soft_edges_count && !cell->raced) || in_finished_import(earlier->slot, earlier->time))
         return;
     const Record *later = &check->record;
+    check->contested = true;
     add_race(check, (Race){.earlier = *earlier, .later = *later, .one_location = one_location});
     if (earlier->tags & MAY_BE_DEPENDED_ON)
         suspect(check->shadow, cell->key, earlier, later);
@@ -302,17 +303,15 @@ static Py_NO_INLINE void report(const Check *check, PyObject *label)
     RESTORE_ERROR;
 }
 
-void check_access(Access *access)
+/* Returns whether a repeat of it could be skipped. */
+static Py_NO_INLINE bool record_access(Thread *thread, Access *access)
 {
-    Thread *thread = this_thread();
-    if (!thread)
-        return;
     if (!thread->counted)
         count_thread(thread);
     uint32_t context = current_context(thread, access->site);
     Shadow *shadow = open_shadow(access->object);
     if (!shadow)
-        return;
+        return false;
 
     uint64_t time = RELAXED(thread->time), floor = RELAXED(floor_time), cell = access->cell;
     if (access->tags & FRESH && !shadow->count) {
@@ -332,6 +331,7 @@ void check_access(Access *access)
     check.thread = thread;
     check.shadow = shadow;
     check.race_count = 0;
+    check.contested = false;
     check.record = (Record){.time = time, .slot = thread->slot, .item = item, .context = context};
     check.soft_edges_count = !shadow->watched && !(access->sort == AN_ITEM && shadow->rare && shadow->rare->raced_at > floor);
 
@@ -353,8 +353,27 @@ void check_access(Access *access)
 
     thread->last_access = time;
     /* What follows a write must not be ordered by a read that sees it. */
-    if ((access->cell_extent | header_extent) & WRITES)
+    if ((access->cell_extent | header_extent) & WRITES) {
         SET_RELAXED(thread->time, time + 1);
+        note_change(access->object, access->cell);
+        if (access->sort == AN_ITEM)
+            note_change(access->object, 0);
+    }
     if (check.race_count)
         report(&check, access->label);
+    return !check.contested && !(access->label && access->tags & ITERATES);
+}
+
+void check_access(Access *access)
+{
+    Thread *thread = this_thread();
+    if (!thread)
+        return;
+    uint64_t *place = NULL;
+    uint64_t stamp = (access->cell_extent | access->header_extent) & WRITES ? 0 : stamp_of(thread, access, &place);
+    if (stamp && *place == stamp)
+        return;
+    if (record_access(thread, access) && stamp)
+        *place = stamp;
+    count_miss(thread);
 }

@@ -42,6 +42,12 @@ enum Mark { MARK_NONE, MARK_CHECKED, MARK_BORROWED, MARK_BOOKKEEPING, MARK_QUEUE
 #define RELAXED(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 #define SET_RELAXED(variable, value) atomic_store_explicit(&(variable), (value), memory_order_relaxed)
 
+#ifdef __GLIBC__
+#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+#else
+#define THREAD_LOCAL _Thread_local
+#endif
+
 typedef atomic_bool Spin;
 #ifdef Py_GIL_DISABLED
 #include <sched.h>
@@ -143,8 +149,9 @@ typedef struct Thread {
     uint32_t slot;
     uint64_t serial;
     _Atomic uint64_t time;
-    uint64_t last_access;
+    uint64_t last_access, released;
     Clock *clock; /* what it knows of other threads */
+    PyObject *loader;
     bool counted, ended;
     struct Thread *next, *previous; /* among the live ones */
     Spin held_lock;
@@ -153,7 +160,8 @@ typedef struct Thread {
     _Atomic uint64_t held_hash;
     _Atomic(void *) awaited;
     CachedContext *contexts;
-    uint32_t contexts_generation;
+    uint32_t contexts_generation, stamp_count, misses;
+    uint64_t *stamps;
 } Thread;
 
 extern PyTypeObject ThreadType;
@@ -268,6 +276,12 @@ typedef struct {
 void check_access(Access *access);
 PyObject *describe_record(const Record *record);
 
+/* repeats.c */
+
+void note_change(PyObject *object, uint64_t cell);
+uint64_t stamp_of(const Thread *thread, const Access *access, uint64_t **place);
+void count_miss(Thread *thread);
+
 /* channels.c */
 
 void channel_release(PyObject *object, uint64_t key, bool counted);
@@ -344,7 +358,8 @@ bool is_immutable(PyObject *object);
 
 /* proxies.c, sites.c */
 
-extern PyTypeObject SiteType, ProxyType, StepperType;
+extern PyTypeObject SiteType, ProxyType, StepperType, LoaderType;
+PyObject *new_loader(Site *site, PyObject *target, const Place *place);
 int before_store(Site *site, PyObject *object, int effect, int dropped_tags);
 bool is_opaque_method(PyObject *callable);
 PyObject *new_proxy(Site *site, PyObject *target);

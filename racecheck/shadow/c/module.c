@@ -395,7 +395,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "racecheck.shadow
 
 PyMODINIT_FUNC PyInit__core(void)
 {
-    PyTypeObject *types[] = {&GateType, &SiteType, &ThreadType, &ProxyType, &StepperType, &AroundType, &LockHandlerType};
+    PyTypeObject *types[] = {&GateType, &SiteType, &ThreadType, &ProxyType, &StepperType, &LoaderType, &AroundType, &LockHandlerType};
     PyObject *module = PyModule_Create(&definition);
     if (!module)
         return NULL;

@@ -188,6 +188,47 @@ PyTypeObject ProxyType = {
     .tp_dealloc = (destructor)proxy_dealloc,
 };
 
+/* Loads an attribute and then records the read. The load comes next, so each thread reuses one. */
+
+typedef struct { PyObject_HEAD Site *site; PyObject *target; Place place; } Loader;
+
+PyObject *new_loader(Site *site, PyObject *target, const Place *place)
+{
+    Thread *thread = this_thread();
+    if (!thread)
+        return Py_NewRef(target);
+    if (!thread->loader && !(thread->loader = LoaderType.tp_alloc(&LoaderType, 0)))
+        return NULL;
+    Loader *loader = (Loader *)thread->loader;
+    if (loader->target) /* A tracer ran in between. */
+        return new_proxy(site, target);
+    loader->site = site;
+    loader->target = Py_NewRef(target);
+    loader->place = *place;
+    return Py_NewRef(loader);
+}
+
+static PyObject *loader_getattr(Loader *loader, PyObject *name)
+{
+    Site *site = loader->site;
+    PyObject *target = loader->target;
+    Place place = loader->place;
+    if (!target)
+        return PyObject_GenericGetAttr((PyObject *)loader, name);
+    loader->target = NULL;
+    PyObject *value = PyObject_GetAttr(target, name);
+    record_place(site, &place, READ_ATTRIBUTE, 0);
+    Py_DECREF(target);
+    return value;
+}
+
+PyTypeObject LoaderType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "racecheck.shadow._core.Loader",
+    .tp_basicsize = sizeof(Loader),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_getattro = (getattrofunc)loader_getattr,
+};
+
 /* The iterator of a loop: each step reads the containers behind it. */
 
 typedef struct {

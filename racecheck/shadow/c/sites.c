@@ -25,7 +25,7 @@ static PyObject *load_hook(Site *site, PyObject *object)
 #ifdef Py_GIL_DISABLED
     /* A write may land between a hook and the load, so here the read is recorded afterwards. */
     if (!RELAXED(observing))
-        return new_proxy(site, object);
+        return new_loader(site, object, &place);
 #endif
     if (notify_place(site, &place, READ_ATTRIBUTE) < 0)
         return NULL;

@@ -135,6 +135,14 @@ static void free_cell(Cell *cell)
         free(cell->many);
 }
 
+static void note_changes(PyObject *object, Shadow *shadow)
+{
+    note_change(object, 0);
+    for (uint32_t index = cells_to_scan(shadow); index--;)
+        if (shadow->cells[index].key > HEADER)
+            note_change(object, shadow->cells[index].key);
+}
+
 void forget_object(PyObject *object)
 {
     Stripe *stripe = stripe_of(object);
@@ -148,6 +156,7 @@ void forget_object(PyObject *object)
     spin_unlock(&stripe->lock);
     if (!shadow)
         return;
+    note_changes(object, shadow);
     for (uint32_t index = cells_to_scan(shadow); index--;)
         free_cell(&shadow->cells[index]);
     if (shadow->held)
@@ -277,6 +286,8 @@ bool watch_object(PyObject *object, PyObject *label, bool deep)
     bool changes = !shadow->adopted || (deep && !shadow->deep);
     watch_shadow(shadow, label, deep);
     shadow->adopted = true;
+    if (changes)
+        note_changes(object, shadow);
     close_shadow(object);
     if (!RELAXED(recording))
         reconsider_recording();

@@ -20,8 +20,8 @@ static Thread *live;
 static uint64_t serials;
 static bool unjoined; /* some ended thread's accesses may be unordered with what comes next */
 
-static _Thread_local Thread *current;
-static _Thread_local bool current_ended;
+static THREAD_LOCAL Thread *current;
+static THREAD_LOCAL bool current_ended;
 
 static void set_recording(void)
 {
@@ -145,7 +145,7 @@ static void end_thread(Thread *thread)
         Py_DECREF(thread);
 }
 
-Thread *this_thread(void)
+static Py_NO_INLINE Thread *prepare_thread(void)
 {
     Thread *thread = current;
     if (!thread) {
@@ -163,11 +163,17 @@ Thread *this_thread(void)
     }
     uint64_t floor = RELAXED(floor_time);
     if (RELAXED(thread->time) <= floor && !thread->ended) {
-        SET_RELAXED(thread->time, floor + 1);
+        SET_RELAXED(thread->time, thread->released = floor + 1);
         clock_drop(thread->clock);
         thread->clock = NULL;
     }
     return thread->ended ? NULL : thread;
+}
+
+Thread *this_thread(void)
+{
+    Thread *thread = current;
+    return thread && RELAXED(thread->time) > RELAXED(floor_time) && !thread->ended ? thread : prepare_thread();
 }
 
 void count_thread(Thread *thread)
@@ -184,7 +190,7 @@ void publish(Thread *thread, Clock **channel)
     uint64_t time = RELAXED(thread->time);
     clock_advance(channel, thread->slot, time, true);
     clock_join(channel, thread->clock, true);
-    SET_RELAXED(thread->time, time + 1);
+    SET_RELAXED(thread->time, thread->released = time + 1);
 }
 
 void join_thread(Thread *ended)
@@ -256,7 +262,7 @@ uint64_t slot_time(uint32_t slot)
 uint64_t begin_import(void)
 {
     Thread *thread = this_thread();
-    return thread ? ++thread->time : 0;
+    return thread ? thread->released = ++thread->time : 0;
 }
 
 void end_import(uint64_t began)
@@ -269,6 +275,7 @@ void end_import(uint64_t began)
         import_count--;
     MAKE_ROOM(imports, import_count);
     imports[import_count++] = (Import){thread->slot, began, thread->time++};
+    thread->released = thread->time;
     spin_unlock(&lock);
 }
 
@@ -348,11 +355,20 @@ static PyObject *thread_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     return (PyObject *)start_thread(parent, info, counted);
 }
 
+static void free_caches(Thread *thread)
+{
+    free(thread->contexts);
+    free(thread->stamps);
+    thread->contexts = NULL;
+    thread->stamps = NULL;
+    Py_CLEAR(thread->loader);
+}
+
 static void thread_dealloc(Thread *thread)
 {
     Py_XDECREF(thread->info);
     clock_drop(thread->clock);
-    free(thread->contexts);
+    free_caches(thread);
     Py_TYPE(thread)->tp_free(thread);
 }
 
@@ -371,8 +387,7 @@ static PyObject *thread_end(Thread *thread, PyObject *unused)
     if (current == thread) {
         current = NULL;
         current_ended = true;
-        free(thread->contexts);
-        thread->contexts = NULL;
+        free_caches(thread);
         Py_DECREF(thread);
     }
     Py_RETURN_NONE;

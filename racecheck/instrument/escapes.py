@@ -1,0 +1,138 @@
+"""Finds the uses of an object that its function has made and not yet let out of its hands.
+
+No other thread can touch such an object, and one that gets it later follows its publication.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from racecheck.instrument.scopes import Variables
+
+CONTAINER_TYPES = {"list", "dict", "set", "deque", "OrderedDict", "defaultdict", "Counter", "bytearray"}
+DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.SetComp, ast.DictComp)
+OWN_METHODS = {
+    *("append", "appendleft", "add", "insert", "pop", "popleft", "popitem", "remove", "discard", "clear"),
+    *("get", "setdefault", "move_to_end", "index", "count", "copy", "sort", "reverse"),
+}
+READING_METHODS = {"extend", "update"}  # These keep their hook, for what they are given.
+VIEWS = {"keys", "values", "items"}
+CONSUMERS = {
+    "len",
+    "list",
+    "tuple",
+    "set",
+    "sorted",
+    "sum",
+    "min",
+    "max",
+    "any",
+    "all",
+    "heappush",
+    "heappop",
+}
+RUN_LATER = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp, ast.ClassDef)
+
+
+@dataclass
+class Private:
+    containers: set[ast.AST] = field(default_factory=set)  # operands that need no hook
+    initializing: set[ast.AST] = field(default_factory=set)  # attributes of `self` in `__init__`
+
+
+def makes_container(node: ast.expr, variables: Variables) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id=name) as callee):
+            return name in CONTAINER_TYPES and callee not in variables.definitions
+        case ast.Call(func=ast.Attribute(value=ast.Name(id="collections"), attr=name)):
+            return name in CONTAINER_TYPES
+        case ast.BinOp(left=ast.List(), op=ast.Mult()):
+            return True
+    return isinstance(node, DISPLAYS)
+
+
+def _container_uses(node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST | None]]:
+    """The operands that `node` only looks into, each with the node that would have its hook."""
+    match node:
+        case ast.Subscript(value=operand) | ast.UnaryOp(op=ast.Not(), operand=operand):
+            yield operand, operand
+        case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[operand]):
+            yield operand, operand
+        case ast.If(test=test) | ast.While(test=test) | ast.IfExp(test=test):
+            yield from ((each, each) for each in (test.values if isinstance(test, ast.BoolOp) else [test]))
+        case ast.For(iter=iterable) | ast.comprehension(iter=iterable):
+            is_view = isinstance(iterable, ast.Call) and getattr(iterable.func, "attr", "") in VIEWS
+            yield vars(iterable)["func"].value if is_view else iterable, iterable
+        case ast.Call(func=ast.Attribute(value=operand, attr=name)) if name in OWN_METHODS | READING_METHODS:
+            yield operand, operand if name in OWN_METHODS else None
+        case ast.Call(
+            func=ast.Name(id=name) | ast.Attribute(attr="heappush" | "heappop" as name),
+            args=[operand, *others],
+        ):
+            if name in CONSUMERS and (not others or name == "heappush"):
+                yield operand, node.func if isinstance(node.func, ast.Name) else node.func.value
+
+
+class _Uses:
+    """How one statement uses each name."""
+
+    def __init__(self, statement: ast.stmt) -> None:
+        self.names: dict[str, list[ast.AST]] = {}
+        self.as_container: dict[ast.AST, ast.AST | None] = {}
+        self.as_owner: dict[ast.AST, ast.AST] = {}
+        self.captured: set[str] = set()
+        called = set()
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name):
+                self.names.setdefault(node.id, []).append(node)
+            elif isinstance(node, RUN_LATER):
+                self.captured.update(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+            elif isinstance(node, ast.Attribute) and node not in called:
+                self.as_owner[node.value] = node
+            else:
+                called.add(getattr(node, "func", None))
+                self.as_container.update(_container_uses(node))
+        if "super" in self.names or "locals" in self.names:
+            self.captured.add("self")
+
+
+def _blocks(body: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
+    yield body
+    for node in body:
+        if not isinstance(node, RUN_LATER):
+            for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+                for name in ("body", "orelse", "finalbody"):
+                    if inner := getattr(holder, name, None):
+                        yield from _blocks(inner)
+
+
+class EscapeAnalysis:
+    def __init__(self, variables: Variables) -> None:
+        self.variables = variables
+        self.private = Private()
+        self._uses: dict[ast.stmt, _Uses] = {}
+
+    def add_function(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        if function.name == "__init__" and function.args.args:
+            self._follow(function.args.args[0].arg, function.body, is_container=False)
+        for block in _blocks(function.body):
+            for index, node in enumerate(block):
+                match node:
+                    case (
+                        ast.Assign(targets=[ast.Name() as name], value=value)
+                        | ast.AnnAssign(target=ast.Name() as name, value=ast.expr() as value)
+                    ) if name not in self.variables.shared and makes_container(value, self.variables):
+                        self._follow(name.id, block[index + 1 :], is_container=True)
+        self._uses.clear()
+
+    def _follow(self, name: str, statements: list[ast.stmt], is_container: bool) -> None:
+        for statement in statements:
+            uses = self._uses.get(statement) or self._uses.setdefault(statement, _Uses(statement))
+            harmless = uses.as_container if is_container else uses.as_owner
+            nodes = uses.names.get(name, [])
+            if name in uses.captured or any(node not in harmless for node in nodes):
+                return
+            found = self.private.containers if is_container else self.private.initializing
+            found.update(filter(None, (harmless[node] for node in nodes)))
