@@ -107,10 +107,9 @@ def main() -> None:
     print(f"racecheck: {runs} schedules in {seconds * 1000:.1f} ms, {runs / seconds:,.0f} a second")
     if not options.no_peer:
         peer_seconds, peer_runs = time_frontrun()
-        print(
-            f"frontrun: {peer_runs} schedules in {peer_seconds * 1000:.1f} ms, {peer_runs / peer_seconds:,.0f} a second"
-        )
-        rate = runs / seconds / (peer_runs / peer_seconds)
+        peer_rate = peer_runs / peer_seconds
+        print(f"frontrun: {peer_runs} schedules in {peer_seconds * 1000:.1f} ms, {peer_rate:,.0f} a second")
+        rate = runs / seconds / peer_rate
         print(f"ratio: {rate:.1f}x the schedules a second, {peer_seconds / seconds:.1f}x sooner to exhaust")
     for schedules in (options.schedules // 100, options.schedules):
         print(f"peak memory after {schedules:,} schedules: {peak_megabytes_after(schedules):.1f} MB")

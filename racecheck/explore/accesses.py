@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from _thread import LockType, RLock
 from collections import deque
 from contextlib import suppress
+from contextvars import ContextVar
+from datetime import date, time, timedelta, tzinfo
+from decimal import Decimal
+from queue import SimpleQueue
+from struct import Struct
 from types import CodeType, FrameType
 from typing import Any
 from weakref import ref
@@ -39,6 +45,11 @@ _SET, _SIZE = int(Effect.SET), int(Effect.SIZE)
 _LOOKUPS = frozenset({Effect.GET, Effect.CONTAINS})
 _INDEXING = frozenset({Effect.GET, Effect.SET})
 _LOCKS = (LockType, RLock)
+NOT_OPAQUE = (
+    *(*_LOCKS, SimpleQueue, ContextVar),
+    *(re.Pattern, re.Match, Struct, Decimal, date, time, timedelta, tzinfo, ref, CodeType),
+)
+"""C types whose methods are steps in their own right, or change nothing that another thread can see."""
 _FILLS = frozenset({Effect.GET_OR_FILL, Effect.ADD})
 _REMOVES = frozenset({Effect.DELETE, Effect.REMOVE})
 _VALUE_TYPES = frozenset({str, int, bytes, float, bool, type(None)})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import io
 import random
+import sys
 from array import array
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -12,13 +13,16 @@ from contextlib import suppress
 from functools import _lru_cache_wrapper, partial
 from types import CellType, FrameType, MemberDescriptorType
 from typing import Any
+from weakref import ref
 
 from racecheck.explore import _native
+from racecheck.instrument.session import instrumenter
 from racecheck.shadow.effects import Effect
 
 Undo = Callable[[], object]
 
 _MISSING = object()
+_COUNTS_ARE_DEFERRED = "t" in getattr(sys, "abiflags", "")
 _ADDS_OR_REPLACES = frozenset({Effect.SET, Effect.ADD, Effect.GET_OR_FILL})
 _PLAIN_KEYS = frozenset({str, int})
 _SYNCHRONISERS = frozenset({"threading", "queue", "concurrent.futures._base", "concurrent.futures.thread"})
@@ -81,7 +85,7 @@ class Journal:
     def find_caches(self) -> None:
         """Note the `lru_cache`s that are empty. What is in the others cannot be put back."""
         if self._empty_caches is None:
-            wrappers = [each for each in gc.get_referrers(_lru_cache_wrapper) if _is_our_cache(each)]
+            wrappers = filter(_is_our_cache, _all_caches())
             self._empty_caches = [each for each in wrappers if not each.cache_info().currsize]
 
     def restore(self) -> None:
@@ -92,12 +96,23 @@ class Journal:
             cache.cache_clear()
 
 
-def _is_our_cache(candidate: Any) -> bool:
-    from racecheck.instrument.session import instrumenter
+_known_caches: list[ref[Any]] = []
+_references_when_known = 0
 
-    return type(candidate) is _lru_cache_wrapper and instrumenter.is_instrumented(
-        getattr(candidate, "__wrapped__", None)
-    )
+
+def _all_caches() -> list[Any]:
+    """Each cache holds a reference to its type, so the count of those says when to search the heap again."""
+    global _references_when_known
+    caches = [each() for each in _known_caches]
+    references = sys.getrefcount(_lru_cache_wrapper)
+    if references != _references_when_known or None in caches or _COUNTS_ARE_DEFERRED:
+        caches = [each for each in gc.get_referrers(_lru_cache_wrapper) if type(each) is _lru_cache_wrapper]
+        _known_caches[:], _references_when_known = map(ref, caches), references
+    return caches
+
+
+def _is_our_cache(candidate: Any) -> bool:
+    return instrumenter.is_instrumented(getattr(candidate, "__wrapped__", None))
 
 
 def _save_item(target: dict[Any, Any], key: object) -> Undo:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import islice
+from math import inf
 from types import CellType, FrameType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,8 @@ _SYNC_WORDS = {
     "sleep": ("wakes from sleep",) * 2,
     "yield": ("gives way",) * 2,
     "sort": ("is sorting a list, which looks empty meanwhile",) * 2,
+    "generate": ("is inside a generator",) * 2,
+    "file": ("uses the file system",) * 2,
     "resume": ("spins again",) * 2,
     "started": ("starts {}",) * 2,
     "join": ("joins {}", "times out joining {}"),
@@ -126,9 +129,8 @@ class Narrator:
             reason = f"{task.name} {doing or f'waits {awaited}'}"
         else:
             reason = f"{task.name} gives way" if task.yielding else f"{task.name} is preempted"
-        if chosen.wait and chosen.wait.deadline > now and not chosen.wait.ready(chosen.wait.target):
-            if chosen.wait.verb != "spin":
-                reason += f"; {chosen.wait.deadline - now:.3g} s pass"
+        if chosen.wait and now < chosen.wait.deadline < inf and not chosen.wait.ready(chosen.wait.target):
+            reason += f"; {chosen.wait.deadline - now:.3g} s pass"
         # A thread that did nothing worth a row still explains the switch that follows.
         self._reason = f"{self._reason}; {reason}" if self._reason and len(self._reason) < 120 else reason
 

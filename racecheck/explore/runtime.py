@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import gc
 import sys
-from _thread import LockType, RLock
 from collections.abc import Callable
 from math import inf
-from queue import SimpleQueue
-from types import FrameType
+from types import FrameType, GeneratorType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from greenlet import getcurrent
 
 from racecheck.explore import _native, failures, lifecycle, turns
 from racecheck.explore.accesses import (
+    NOT_OPAQUE,
     Numbering,
     attribute_write_mode,
     item_mode,
@@ -64,7 +63,6 @@ if TYPE_CHECKING:
 
 _LAST_ATTRIBUTE_EFFECT, _SORT = int(Effect.DELETE_ATTRIBUTE), int(Effect.SORT)
 _OPAQUE_CALL = int(Effect.OPAQUE_CALL)
-_MODELLED = (LockType, RLock, SimpleQueue)
 _READ_EFFECTS = sum(1 << effect for effect in READS)
 _CLOCK_SLACK = 1e-3  # so that a timeout of exactly the whole allowance does not fire early
 _getframe = sys._getframe
@@ -238,7 +236,7 @@ class Runtime:
     # Steps.
 
     def access(self, site: _core.Site | None, target: Any, key: Any, effect: int) -> None:
-        if effect == _OPAQUE_CALL and issubclass(type(target), _MODELLED):
+        if effect == _OPAQUE_CALL and issubclass(type(target), NOT_OPAQUE):
             return
         task, trace = self.current, self.trace
         place = places.get(site) or self._new_place(site, _getframe(1))
@@ -259,8 +257,12 @@ class Runtime:
         if mode & WRITE:
             task.quiet = task.stalls = task.clock_readings = 0
             task.spin_check, task.anchor = FIRST_SPIN_CHECK, -1
-            if effect == _SORT and task.sorting is not target:
-                task.sorting, task.spin_check = target, 0
+            if (
+                effect >= _SORT
+                and task.inside is not target
+                and (effect == _SORT or type(target) is GeneratorType)
+            ):
+                task.inside, task.spin_check = target, 0
         else:
             task.quiet += 1
         if self.listener:
@@ -273,11 +275,11 @@ class Runtime:
         return new_place(site, frame.f_code, site.hook, site.text, site.name)
 
     def _look_closer(self, task: Task, place: int, frame: FrameType, target: object) -> None:
-        if task.sorting is not None:
-            # A list looks empty while its sort calls back, so that moment is a step of its own.
-            emptied, task.sorting, task.spin_check = task.sorting, None, FIRST_SPIN_CHECK
-            if emptied is not target:
-                self.step("sort", emptied, WRITE_ALL, frame)
+        if task.inside is not None:
+            # A list looks empty while its sort calls back, and a running generator refuses other callers.
+            busy, task.inside, task.spin_check = task.inside, None, FIRST_SPIN_CHECK
+            if busy is not target and getattr(busy, "gi_running", True):
+                self.step("generate" if type(busy) is GeneratorType else "sort", busy, WRITE_ALL, frame)
         elif not self.closing and completes_a_lap(task, place, frame, len(self.trace)):
             lap = Lap(task, self.trace, self.tasks)
             task.place, task.touches, task.wait = RESUME, 0, Wait("spin", lap, Lap.disturbed)

@@ -40,6 +40,15 @@ def users_frame(frame: FrameType | None) -> FrameType | None:
     return frame or foreign
 
 
+def serves_pytest(frame: FrameType | None) -> bool:
+    """Whether pytest, rather than the user's code, is the nearest caller outside the standard library."""
+    while frame and not is_users(frame):
+        if str(frame.f_globals.get("__name__")).startswith("_pytest."):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def library_call(frame: FrameType | None) -> str:
     """The library function that the user's code is inside, such as `Queue.get`, or else nothing."""
     name = ""

@@ -84,7 +84,9 @@ class Task:
     anchor_state: object = None
     stalls = 0
     clock_readings = 0
-    sorting: list[Any] | None = None
+
+    inside: object = None
+    """The list that it has just begun to sort, or the generator that it has just resumed."""
 
     def __init__(self, id: int, number: int, ident: int) -> None:
         self.id = id

@@ -106,6 +106,6 @@ class Watchdog:
     def _break_in(self, number: int, frame: FrameType | None) -> None:
         runtime, verdict = self._control.runtime, self._verdict
         debugging = any(each.f_globals.get("__name__") == "bdb" for each in outwards(frame))
-        if runtime and verdict and verdict[0] == self._progress() and not debugging:
-            if _native.level() or outside.is_paused():
-                runtime.escaped(f"{runtime.current.name} {verdict[1]}, at {position(frame)}")
+        in_the_test = (_native.level() or outside.is_paused()) and not debugging
+        if runtime and verdict and verdict[0] == self._progress() and in_the_test:
+            runtime.escaped(f"{runtime.current.name} {verdict[1]}, at {position(frame)}")

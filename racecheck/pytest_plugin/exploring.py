@@ -7,6 +7,7 @@ so a test without threads runs once, as it always does.
 from __future__ import annotations
 
 import bdb
+import os
 import shlex
 import signal
 from collections.abc import Generator
@@ -130,7 +131,9 @@ class ExplorePlugin:
 
     def _replay_command(self, item: pytest.Item, token: str) -> str:
         settings = self._settings
-        words = ["pytest", self._config.cwd_relative_nodeid(item.nodeid), *["--race"] * settings.race]
+        path = os.path.relpath(item.path, self._config.invocation_params.dir)
+        words = ["pytest", f"{path}::{item.nodeid.partition('::')[2]}"]
+        words += ["--race"] * settings.race
         words += ["--race-strict"] * settings.strict
         words += [f"--race-include={name}" for name in settings.includes]
         words += [f"--race-exclude={name}" for name in settings.excludes]

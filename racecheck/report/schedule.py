@@ -9,7 +9,7 @@ from textwrap import wrap
 from racecheck.findings.model import Step
 from racecheck.report.terminal import printable
 
-NARROWEST_COLUMN = 22
+NARROWEST_COLUMN = 18
 LEAST_INDENT = 4
 
 

@@ -5,10 +5,12 @@ import contextvars
 import datetime
 import gc
 import queue
+import tempfile
 import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from threading import Lock
 from time import monotonic, sleep
 from types import SimpleNamespace
@@ -183,6 +185,24 @@ def test_a_list_looks_empty_while_it_is_sorted():
         assert sizes == [2]
 
     failure_of(program)
+
+
+def test_a_running_generator_refuses_another_thread():
+    def program():
+        options = SimpleNamespace(step=1)
+        numbers = (each * options.step for each in range(9))
+        run_all(*[lambda: next(numbers)] * 2)
+
+    assert "generator already executing" in failure_of(program).message
+
+
+def test_a_test_of_a_path_races_with_its_creation():
+    def program():
+        with tempfile.TemporaryDirectory() as parent:
+            folder = Path(parent, "cache")
+            run_all(*[lambda: folder.exists() or folder.mkdir()] * 2)
+
+    assert "FileExistsError" in failure_of(program).message
 
 
 def test_hundreds_of_threads_can_block_at_once():

@@ -5,20 +5,25 @@ from __future__ import annotations
 import _random
 import _socket
 import gc
+import io
 import os
 import random
 import select
 import sys
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from racecheck.explore import _native
+from racecheck.explore.events import READ, WRITE
 from racecheck.explore.primitives.hooks import Function, Hooks, active
-from racecheck.explore.stacks import position
-from racecheck.explore.tasks import DORMANT, OFF, SOLO
+from racecheck.explore.stacks import position, serves_pytest
+from racecheck.explore.tasks import CONCURRENT, DORMANT, OFF, SOLO
 from racecheck.shadow import _core
 
 _shared_generator = random.random.__self__  # type: ignore[attr-defined]
+_FILE_SYSTEM = object()
+_CHANGE_FILES = "open close mkdir rmdir remove unlink rename replace link symlink"
 _paused: list[tuple[int, bool]] = []
 
 
@@ -36,6 +41,10 @@ def install(hooks: Hooks) -> None:
         hooks.builtin(owner, names, DORMANT, partial(_leaves_control, doing))
     hooks.builtin(_random.Random, "random getrandbits", DORMANT, _draw)
     hooks.builtin(_random.Random, "seed", DORMANT, _seed)
+    hooks.builtin(os, "stat lstat access listdir scandir", CONCURRENT, partial(_on_files, READ))
+    hooks.builtin(os, _CHANGE_FILES, CONCURRENT, partial(_on_files, WRITE))
+    hooks.builtin(sys.modules.get("fcntl"), "flock lockf", CONCURRENT, partial(_on_files, WRITE))
+    hooks.builtin(io, "open", CONCURRENT, _open)
     hooks.builtin(gc, "collect", SOLO, _collect)
     hooks.attribute(sys.modules["_frozen_importlib"], "_find_and_load", _atomic)
 
@@ -46,6 +55,31 @@ def _leaves_control(doing: str, real: Function) -> Function:
         return real(*args, **keywords)
 
     return call
+
+
+def _file_step(mode: int, frame: FrameType) -> None:
+    """The file system is one object, so that a test of a path can race with its creation."""
+    if not serves_pytest(frame):
+        active.runtime.step("file", _FILE_SYSTEM, mode, frame)
+
+
+def _on_files(mode: int, real: Function) -> Function:
+    def call(*args: object, **keywords: object) -> Any:
+        __tracebackhide__ = True
+        _file_step(mode, sys._getframe(1))
+        return real(*args, **keywords)
+
+    return call
+
+
+def _open(real: Function) -> Function:
+    def open(file: object, mode: Any = "r", *args: object, **keywords: object) -> Any:
+        __tracebackhide__ = True
+        writes = isinstance(mode, str) and mode.strip("rbt")
+        _file_step(WRITE if writes else READ, sys._getframe(1))
+        return real(file, mode, *args, **keywords)
+
+    return open
 
 
 def _draw(real: Function) -> Function:
