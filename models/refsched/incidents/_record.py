@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
 
 from racecheck import UsageError
+from refsched.framework.interfaces import PluginFactory
+from refsched.scheduler.parts import Parts
 
 Kind = Literal["data-race", "concurrent-map", "panic", "fatal", "deadlock"]
 
@@ -34,11 +36,24 @@ class Signature:
     """False if such a report only lies in the incident's code, and may have another cause."""
 
     def __post_init__(self) -> None:
-        for field in ("kinds", "at", "under", "against"):
-            if isinstance(value := getattr(self, field), str):
-                raise UsageError(f"{field} takes a tuple: write {field}=({value!r},)")
+        for name in ("kinds", "at", "under", "against"):
+            if isinstance(value := getattr(self, name), str):
+                raise UsageError(f"{name} takes a tuple: write {name}=({value!r},)")
         if unknown := set(self.kinds) - set(get_args(Kind)):
             raise UsageError(f"unknown kind of report {min(unknown)!r}; use {', '.join(get_args(Kind))}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version:
+    """A scheduler, as its differences from today's: `Scheduler(cluster, **version.arguments)`."""
+
+    name: str = ""
+    parts: Parts = field(default_factory=Parts)
+    plugins: tuple[PluginFactory, ...] = ()
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"parts": self.parts, "plugins": self.plugins}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +65,9 @@ class Incident:
     references: tuple[str, ...]
     description: str = ""
     signatures: tuple[Signature, ...] = ()
+    faulty: tuple[Version, ...] = ()
+    """The versions that have the fault, the reported one first."""
+    fixed: Version = field(default_factory=Version)
 
     def to_json(self) -> dict[str, object]:
         return {"name": self.name, "title": self.title, "references": list(self.references)}

@@ -5,8 +5,47 @@ starts again from the shortest backoff, starving others. Every access is locked,
 Fix: keep the count and the time in the queue entry itself (v1.18).
 """
 
+import math
+
+from racecheck import RWLock
+from refsched.cluster.clock import Clock
 from refsched.incidents._frames import CRASHES
-from refsched.incidents._record import Incident, Signature
+from refsched.incidents._record import Incident, Signature, Version
+from refsched.queue.backoff import Backoff, backoff_seconds
+from refsched.queue.entry import QueuedPodInfo
+from refsched.scheduler.parts import Parts
+
+
+class PodBackoffMap(Backoff):
+    """Keeps each pod's failures, and the time of the last, apart from its entry in the queue."""
+
+    def __init__(self, clock: Clock, initial: int, maximum: int) -> None:
+        super().__init__(clock, initial, maximum)
+        self._lock = RWLock()
+        self._failures: dict[str, tuple[int, float]] = {}
+
+    def record_failure(self, entry: QueuedPodInfo) -> None:
+        super().record_failure(entry)
+        now = self.clock.now()
+        with self._lock.write():
+            for uid, (_, last) in list(self._failures.items()):
+                if last + self.maximum < now:
+                    del self._failures[uid]
+            count, _ = self._failures.get(entry.pod.uid, (0, now))
+            self._failures[entry.pod.uid] = (count + 1, now)
+
+    def _look_up(self, entry: QueuedPodInfo) -> tuple[int, float]:
+        with self._lock.read():
+            count, last = self._failures.get(entry.pod.uid, (0, 0.0))
+        return backoff_seconds(count, self.initial, self.maximum), last
+
+    def duration(self, entry: QueuedPodInfo) -> int:
+        return self._look_up(entry)[0]
+
+    def expiry(self, entry: QueuedPodInfo) -> float:
+        seconds, last = self._look_up(entry)
+        return math.floor(last + seconds) if seconds else -math.inf
+
 
 INCIDENT = Incident(
     name="backoff-map-drift",
@@ -18,6 +57,7 @@ INCIDENT = Incident(
         "kubernetes/kubernetes#78849",
     ),
     description=__doc__,
+    faulty=(Version(name="v1.17", parts=Parts(backoff=PodBackoffMap)),),
     signatures=(
         Signature(
             kinds=CRASHES,

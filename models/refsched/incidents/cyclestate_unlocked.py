@@ -6,8 +6,10 @@ Fix: the methods lock for themselves (v1.22). Clone still walked the map unlocke
 sync.Map (v1.24).
 """
 
+from refsched.framework.older_cycle_states import CallerLockedCycleState, InternalLockCycleState
 from refsched.incidents._frames import RACES
-from refsched.incidents._record import Incident, Signature
+from refsched.incidents._record import Incident, Signature, Version
+from refsched.scheduler.parts import Parts
 
 # The type was called PluginContext until v1.16.
 MAP_METHODS = tuple(
@@ -26,6 +28,11 @@ INCIDENT = Incident(
         "kubernetes/kubernetes#103975",
     ),
     description=__doc__,
+    faulty=(
+        Version(name="v1.21", parts=Parts(cycle_state=CallerLockedCycleState)),
+        Version(name="v1.23", parts=Parts(cycle_state=InternalLockCycleState)),
+    ),
+    fixed=Version(name="v1.24"),
     signatures=(
         Signature(kinds=RACES, at=MAP_METHODS, against=MAP_METHODS),
         Signature(kinds=RACES, at=MAP_METHODS, same_fault=False),

@@ -6,7 +6,7 @@ Fix: only the first member to be assigned activates its siblings.
 """
 
 from refsched.incidents._frames import CRASHES
-from refsched.incidents._record import Incident, Signature
+from refsched.incidents._record import Incident, Signature, Version
 from refsched.plugins.coscheduling import Coscheduling
 
 ACTIVATE_SIBLINGS = ("coscheduling.PodGroupManager.ActivateSiblings",)
@@ -27,6 +27,7 @@ INCIDENT = Incident(
     title="Every waiting member of a gang activates all its siblings",
     references=("kubernetes-sigs/scheduler-plugins#700", "kubernetes-sigs/scheduler-plugins#682"),
     description=__doc__,
+    faulty=(Version(plugins=(StormingCoscheduling,)),),
     signatures=(
         Signature(kinds=CRASHES, at=ACTIVATE_SIBLINGS, same_fault=False),
         Signature(

@@ -5,16 +5,54 @@ version with the pointer of another, and then dies comparing a string that is no
 Fix: a read-write lock around the list, held for the whole refill and the whole iteration.
 """
 
-from refsched.incidents._record import Incident, Signature
+from collections.abc import Callable, Iterable
+
+from racecheck import watch
+from refsched.incidents._record import Incident, Signature, Version
+from refsched.plugins.volcano_devices import IgnoredDevicesList, VolcanoDevices
 
 READERS = ("scheduler/api.NewResource", "scheduler/plugins/util.GetInqueueResource")
 WRITERS = ("scheduler/api.NodeInfo.setNodeOthersResource",)
+
+
+@watch
+class UnlockedSlice(IgnoredDevicesList):
+    """A bare Go slice. Its header is a pointer and a length, which are stored and loaded one at a time."""
+
+    def __init__(self) -> None:
+        self.array: tuple[str, ...] = ()
+        self.length = 0
+
+    def set(self, *groups: Iterable[str]) -> None:
+        names: tuple[str, ...] = ()
+        for group in ((), *groups):
+            names = (*names, *group)
+            self.length = len(names)
+            self.array = names
+
+    def range(self, visit: Callable[[str], bool]) -> bool:
+        array = self.array
+        length = self.length
+        for index in range(length):
+            # Go checks an index against the length that it loaded, so it reads on past the array's end.
+            if index >= len(array):
+                raise RuntimeError("invalid memory address or nil pointer dereference")
+            if visit(array[index]):
+                return True
+        return False
+
+
+class UnlockedDevices(VolcanoDevices):
+    ignored_devices_type = UnlockedSlice
+
 
 INCIDENT = Incident(
     name="ignored-devices",
     title="Volcano rebuilds its list of ignored devices while the scheduling loop reads it",
     references=("volcano-sh/volcano#3324", "volcano-sh/volcano#3325", "volcano-sh/volcano#3370"),
     description=__doc__,
+    faulty=(Version(name="v1.8.2", plugins=(UnlockedDevices,)),),
+    fixed=Version(plugins=(VolcanoDevices,)),
     signatures=(
         Signature(kinds=("data-race",), at=READERS, against=WRITERS),
         Signature(kinds=("data-race",), at=WRITERS, against=READERS),

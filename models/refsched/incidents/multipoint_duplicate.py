@@ -7,7 +7,8 @@ Fix: range over a copy.
 """
 
 from refsched.incidents._frames import CRASHES
-from refsched.incidents._record import Incident, Signature
+from refsched.incidents._record import Incident, Signature, Version
+from refsched.scheduler.parts import Parts
 
 NORMALIZE = ("*.*.NormalizeScore", "scheduler/helper.DefaultNormalizeScore")
 RUN_SCORE = ("scheduler/framework.*.RunScorePlugins",)
@@ -37,6 +38,7 @@ INCIDENT = Incident(
     title="Expanding multiPoint loads a plugin twice",
     references=("kubernetes/kubernetes#122066", "kubernetes/kubernetes#122068"),
     description=__doc__,
+    faulty=(Version(name="v1.28", parts=Parts(expand_multi_point=expand_while_deleting)),),
     signatures=(
         Signature(
             kinds=CRASHES,
