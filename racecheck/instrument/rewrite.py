@@ -411,6 +411,8 @@ class Rewriter:
     def augmented(self, node: ast.AugAssign) -> ast.stmt:
         target = node.target
         if isinstance(target, ast.Attribute):
+            if self.is_copiable(node.value):  # Nothing can synchronise between the read and the write.
+                self.tags.of[target] &= ~Tag.FEEDS.value
             return self.rebuild_children(node, target=self.attribute(target, Hook.AUGMENT, target))
         if isinstance(target, ast.Subscript):
             return self.rebuild_children(node, target=self.subscript(target, Hook.AUGMENT_ITEM))

@@ -67,6 +67,22 @@ bool locate(PyObject *object, PyObject *name, uint64_t key, Place *place)
     return stored;
 }
 
+bool locate_at(Site *site, PyObject *object, Place *place)
+{
+    enum { KNOWN = 1, STORED = 2, PLAIN = 4, CLASS_TOO = 8 };
+    PyTypeObject *type = Py_TYPE(object);
+    int verdict = site->hook == HOOK_METHOD ? 0 : remembered(site, type);
+    if (verdict) {
+        *place = (Place){object, site->name, site->key, AN_ATTRIBUTE, .class_too = verdict & CLASS_TOO, .plain = verdict & PLAIN};
+        return verdict & STORED;
+    }
+    unsigned int version = type->tp_version_tag;
+    bool stored = locate(object, site->name, site->key, place);
+    if (site->hook != HOOK_METHOD && !PyType_Check(object) && !PyModule_Check(object))
+        remember(site, version, KNOWN | stored * STORED | place->plain * PLAIN | place->class_too * CLASS_TOO);
+    return stored;
+}
+
 int notify_place(Site *site, const Place *place, int effect)
 {
     if (place->sort == A_GLOBAL)
@@ -125,7 +141,7 @@ void record_place(Site *site, const Place *place, int effect, int dropped_tags)
     bool reads = effect == READ_ATTRIBUTE;
     Access access = {
         .site = site, .sort = place->sort, .tags = site->tags & ~dropped_tags, .object = place->object,
-        .key = place->name, .cell = place->key, .sees_value = reads,
+        .key = place->name, .cell = place->key, .sees_value = reads || site->hook == HOOK_AUGMENT,
         .cell_extent = reads ? READS_ITEMS : effect == WRITE_ATTRIBUTE ? WRITES_ITEMS : WRITES_ITEMS | REMOVES,
     };
     check_access(&access);

@@ -21,7 +21,7 @@ typedef struct {
     Thread *thread;
     Shadow *shadow;
     Record record;
-    bool soft_edges_count, contested;
+    bool soft_edges_count, repeatable;
     int race_count;
     Race races[MAX_RACES];
 } Check;
@@ -87,7 +87,7 @@ static Py_NO_INLINE void judge(Check *check, Cell *cell, const Record *earlier, 
     if ((softly_ordered && check->soft_edges_count && !cell->raced) || in_finished_import(earlier->slot, earlier->time))
         return;
     const Record *later = &check->record;
-    check->contested = true;
+    check->repeatable = false;
     add_race(check, (Race){.earlier = *earlier, .later = *later, .one_location = one_location});
     if (earlier->tags & MAY_BE_DEPENDED_ON)
         suspect(check->shadow, cell->key, earlier, later);
@@ -157,19 +157,25 @@ static inline void check_and_record(Check *check, Cell *cell, int extent)
     int conflicts = conflicts_of(extent), tags = record->tags, unordered_writes = 0;
     uint64_t floor = RELAXED(floor_time);
     uint32_t kept = 0, current = 0;
+    bool read_before = false;
     Record *records = records_of(cell);
     for (uint32_t index = 0; index < cell->count; index++) {
-        Record earlier = records[index];
-        if (earlier.time <= floor)
+        if (records[index].time <= floor)
             continue;
+        bool same_kind = records[index].extent == extent && records[index].tags == tags;
+        if (records[index].repeated && (writes || (same_kind && records[index].slot == record->slot)))
+            recall(check->access->object, cell->key, &records[index]);
+        Record earlier = records[index];
         current++;
         if (!is_ordered(check, &earlier)) {
             unordered_writes |= earlier.extent & WRITES;
             if (earlier.extent & conflicts)
                 judge(check, cell, &records[index], !is_header);
         }
-        else if (earlier.extent == extent && earlier.tags == tags)
+        else if (same_kind && !earlier.repeated) {
+            read_before |= earlier.slot == record->slot;
             continue;
+        }
         else if (writes && !is_header && !(earlier.tags & ~FEEDS) && !(earlier.extent & REMOVES))
             continue; /* Whatever races with it races with this write, and no less harmfully. */
         records[kept++] = earlier;
@@ -181,6 +187,7 @@ static inline void check_and_record(Check *check, Cell *cell, int extent)
         follow_writes(check->thread, cell, conflicts & WRITES);
     if (kept == (cell->capacity ? cell->capacity : 2))
         grow_records(cell);
+    record->repeated = read_before && check->repeatable;
     records_of(cell)[cell->count++] = *record;
 
     if (writes && is_header && unordered_writes)
@@ -222,11 +229,14 @@ static Py_NO_INLINE void check_every_item(Check *check)
     for (uint32_t index = 0; index < shadow->capacity; index++) {
         Cell *cell = &shadow->cells[index];
         Record *records = records_of(cell);
-        for (uint32_t each = 0; cell->key != HEADER && each < cell->count; each++)
+        for (uint32_t each = 0; cell->key != HEADER && each < cell->count; each++) {
+            if (records[each].repeated)
+                recall(check->access->object, cell->key, &records[each]);
             if (!is_ordered(check, &records[each]))
                 judge(check, cell, &records[each], false);
+        }
     }
-    drop_item_cells(shadow);
+    drop_item_cells(shadow, check->access->object);
 }
 
 /* The object came by a way that is not instrumented, such as a cache written in C. That way must
@@ -303,15 +313,14 @@ static Py_NO_INLINE void report(const Check *check, PyObject *label)
     RESTORE_ERROR;
 }
 
-/* Returns whether a repeat of it could be skipped. */
-static Py_NO_INLINE bool record_access(Thread *thread, Access *access)
+static Py_NO_INLINE void record_access(Thread *thread, Access *access, bool repeatable)
 {
     if (!thread->counted)
         count_thread(thread);
     uint32_t context = current_context(thread, access->site);
     Shadow *shadow = open_shadow(access->object);
     if (!shadow)
-        return false;
+        return;
 
     uint64_t time = RELAXED(thread->time), floor = RELAXED(floor_time), cell = access->cell;
     if (access->tags & FRESH && !shadow->count) {
@@ -331,7 +340,7 @@ static Py_NO_INLINE bool record_access(Thread *thread, Access *access)
     check.thread = thread;
     check.shadow = shadow;
     check.race_count = 0;
-    check.contested = false;
+    check.repeatable = repeatable && !(shadow->watched && access->sort == AN_ITEM);
     check.record = (Record){.time = time, .slot = thread->slot, .item = item, .context = context};
     check.soft_edges_count = !shadow->watched && !(access->sort == AN_ITEM && shadow->rare && shadow->rare->raced_at > floor);
 
@@ -349,19 +358,17 @@ static Py_NO_INLINE bool record_access(Thread *thread, Access *access)
     }
     access->deep = shadow->deep;
     access->label = shadow->watched ? shadow->rare->label : NULL;
-    close_shadow(access->object);
+    if (check.record.repeated)
+        expect_repeats(thread, access->object, cell ? cell : HEADER, &check.record);
+    else
+        close_shadow(access->object);
 
     thread->last_access = time;
     /* What follows a write must not be ordered by a read that sees it. */
-    if ((access->cell_extent | header_extent) & WRITES) {
+    if ((access->cell_extent | header_extent) & WRITES)
         SET_RELAXED(thread->time, time + 1);
-        note_change(access->object, access->cell);
-        if (access->sort == AN_ITEM)
-            note_change(access->object, 0);
-    }
     if (check.race_count)
         report(&check, access->label);
-    return !check.contested && !(access->label && access->tags & ITERATES);
 }
 
 void check_access(Access *access)
@@ -369,11 +376,10 @@ void check_access(Access *access)
     Thread *thread = this_thread();
     if (!thread)
         return;
-    uint64_t *place = NULL;
-    uint64_t stamp = (access->cell_extent | access->header_extent) & WRITES ? 0 : stamp_of(thread, access, &place);
-    if (stamp && *place == stamp)
-        return;
-    if (record_access(thread, access) && stamp)
-        *place = stamp;
-    count_miss(thread);
+    int extent = access->cell_extent | access->header_extent;
+    bool repeatable = !(extent & WRITES) && !(access->tags & FEEDS) && !(access->cell && access->header_extent) &&
+                      access->item <= ITEM_WITH_OWN_CELL;
+    uint64_t cell = access->cell ? access->cell : HEADER;
+    if (!repeatable || !repeat_read(thread, access->site, access->object, cell, access->tags & READ_TAGS, extent))
+        record_access(thread, access, repeatable);
 }

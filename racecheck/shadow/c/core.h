@@ -100,8 +100,22 @@ typedef struct {
     PyObject_HEAD
     int hook, tags, line;
     uint64_t key; /* of `name` */
+    _Atomic uint64_t verdict; /* what `name` was on the last type seen here; see `remember` */
     PyObject *name, *text, *file;
 } Site;
+
+/* A type's version changes whenever it or a base does, so a lookup on it can be remembered. */
+static inline int remembered(Site *site, PyTypeObject *type)
+{
+    uint64_t verdict = RELAXED(site->verdict);
+    return verdict >> 8 == type->tp_version_tag ? verdict & 0xFF : 0;
+}
+
+static inline void remember(Site *site, unsigned int version, int verdict)
+{
+    if (version)
+        SET_RELAXED(site->verdict, (uint64_t)version << 8 | verdict);
+}
 
 extern atomic_bool detecting; /* the detector is started */
 extern atomic_bool recording; /* and a race is possible just now */
@@ -143,6 +157,8 @@ void clock_advance(Clock **clock, uint32_t slot, uint64_t time, bool hard);
 typedef struct { void *lock; uint64_t serial; uint32_t context, depth; bool shared, loose; } Held;
 typedef struct { uint64_t hash; uint32_t context; } CachedContext;
 
+typedef struct Repeats Repeats;
+
 typedef struct Thread {
     PyObject_HEAD
     PyObject *info;
@@ -160,8 +176,9 @@ typedef struct Thread {
     _Atomic uint64_t held_hash;
     _Atomic(void *) awaited;
     CachedContext *contexts;
-    uint32_t contexts_generation, stamp_count, misses;
-    uint64_t *stamps;
+    uint32_t contexts_generation;
+    Spin repeats_lock;
+    Repeats *repeats;
 } Thread;
 
 extern PyTypeObject ThreadType;
@@ -196,7 +213,7 @@ void trim_contexts(void);
 /* table.c */
 
 typedef struct {
-    uint64_t time : 40, extent : 8, tags : 16;
+    uint64_t time : 40, extent : 8, tags : 15, repeated : 1;
     uint32_t slot : 20, item : 12; /* see ANY_ITEM */
     uint32_t context;
 } Record;
@@ -239,10 +256,11 @@ typedef struct {
 static inline Record *records_of(Cell *cell) { return cell->capacity ? cell->many : cell->few; }
 int table_init(void);
 Shadow *open_shadow(PyObject *object); /* locked; NULL if the object's death cannot be seen */
+Shadow *open_existing_shadow(PyObject *object);
 void close_shadow(PyObject *object);
 Cell *find_cell(Shadow *shadow, uint64_t key);
 Cell *need_cell(Shadow *shadow, PyObject *object, uint64_t key);
-void drop_item_cells(Shadow *shadow);
+void drop_item_cells(Shadow *shadow, PyObject *object);
 Rare *need_rare(Shadow *shadow);
 uint64_t identity_of(PyObject *object);
 bool watch_object(PyObject *object, PyObject *label, bool deep);
@@ -278,9 +296,11 @@ PyObject *describe_record(const Record *record);
 
 /* repeats.c */
 
-void note_change(PyObject *object, uint64_t cell);
-uint64_t stamp_of(const Thread *thread, const Access *access, uint64_t **place);
-void count_miss(Thread *thread);
+bool repeat_read(Thread *thread, Site *site, PyObject *object, uint64_t cell, int tags, int extent);
+void expect_repeats(Thread *thread, PyObject *object, uint64_t cell, const Record *record);
+void recall_from(Thread *reader, PyObject *object, uint64_t cell, Record *record);
+void drop_repeats(Thread *thread, bool keep_times);
+void recall(PyObject *object, uint64_t cell, Record *record); /* in threads.c, which finds the reader */
 
 /* channels.c */
 
@@ -338,6 +358,7 @@ typedef struct { PyObject *object, *name; uint64_t key; int sort; bool class_too
 extern PyObject *adopt_callback;
 int attributes_init(void);
 bool locate(PyObject *object, PyObject *name, uint64_t key, Place *place);
+bool locate_at(Site *site, PyObject *object, Place *place);
 bool has_python_setattr(PyObject *object);
 int notify_place(Site *site, const Place *place, int effect);
 void record_place(Site *site, const Place *place, int effect, int dropped_tags);

@@ -108,7 +108,7 @@ PyObject *frame_cell(PyObject *name)
     return NULL;
 }
 
-#define DEPTH 10
+#define DEPTH 8
 #define LOCKS_SHOWN 4
 #define TRIM_AT (1 << 15)
 #define DEEP_CONTEXTS (1 << 18) /* past this many, a context has a single frame */

@@ -55,7 +55,7 @@ static PyObject *proxy_getattr(Proxy *proxy, PyObject *name)
     if (proxy->callable) /* The interpreter asks for other names when it words an error. */
         return PyUnicode_Compare(name, site->name) == 0 ? Py_NewRef(proxy) : PyObject_GetAttr(proxy->callable, name);
     Place place;
-    bool stored = locate(proxy->target, site->name, site->key, &place);
+    bool stored = locate_at(site, proxy->target, &place);
     if (site->hook == HOOK_METHOD && place.sort == A_GLOBAL)
         stored = false; /* a module's function */
     if (stored && notify_place(site, &place, READ_ATTRIBUTE) < 0)

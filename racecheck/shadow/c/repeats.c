@@ -1,47 +1,142 @@
-/* Lets a thread skip a read that it has recorded already, if nobody has written there since.
+/* Lets a thread repeat a read without visiting shadow memory, as long as nobody writes there.
  *
- * Most reads are such repeats. The test needs no lock and no shadow: a location's version, kept in a
- * table by hash, goes into a stamp that the thread keeps in a table of its own.
+ * A thread that reads a location a second time marks its record `repeated` and enters the location in
+ * a table of its own. Further reads only update that entry. Whoever writes the location, or drops its
+ * cell, first recalls the entry, which brings the record up to date and sends the next read the long way.
  */
 #include "core.h"
 
-#define VERSIONS (1 << 14)
-#define FIRST_STAMPS 512
-#define MOST_STAMPS (1 << 15)
+#define WAYS 4
+#define FIRST_BUCKETS 32
+#define MOST_BUCKETS (1 << 14)
+#define CONTEXT_BITS 23
+#define CHANGED 1 /* since the record was made */
 
-static atomic_uint versions[VERSIONS];
+typedef struct { _Atomic uint64_t name, state; } Entry;
+typedef struct { PyObject *object; uint64_t cell; Record record; } Origin;
 
-static inline atomic_uint *version_of(PyObject *object, uint64_t cell)
+struct Repeats {
+    uint32_t mask, evictions;
+    Entry *entries;
+    Origin *origins; /* apart from the entries, which must fit the processor's cache */
+};
+
+static inline uint64_t name_of(PyObject *object, uint64_t cell, int tags, int extent)
 {
-    return &versions[(((uintptr_t)object >> 4) + cell) % VERSIONS];
+    return mix((uintptr_t)object + cell + ((uint64_t)(tags << 8 | extent) << 42)) | 1ull << 63;
 }
 
-/* A container has one version, under the cell 0. */
-void note_change(PyObject *object, uint64_t cell)
+static inline uint64_t state_of(uint64_t time, uint32_t context) { return (time << CONTEXT_BITS | context) << 1; }
+static inline uint64_t time_in(uint64_t state) { return state >> (CONTEXT_BITS + 1); }
+
+static void update(Record *record, uint64_t state)
 {
-    atomic_uint *version = version_of(object, cell);
-    atomic_store_explicit(version, RELAXED(*version) + 1, memory_order_release);
+    if (state & CHANGED && time_in(state) > record->time) {
+        record->time = time_in(state);
+        record->context = (state >> 1) & ((1 << CONTEXT_BITS) - 1);
+    }
 }
 
-/* 0 for a read that must always be recorded. */
-uint64_t stamp_of(const Thread *thread, const Access *access, uint64_t **place)
+static inline Entry *find(Repeats *repeats, uint64_t name)
 {
-    if (!thread->stamps || access->tags & (FEEDS | RETURNED))
-        return 0;
-    uint64_t version = atomic_load_explicit(version_of(access->object, access->sort == AN_ITEM ? 0 : access->cell), memory_order_acquire);
-    uint64_t what = mix((uintptr_t)access->object + access->cell + ((uint64_t)(access->item << 22 | access->tags << 8 | access->header_extent) << 30));
-    *place = &thread->stamps[what & (thread->stamp_count - 1)];
+    Entry *bucket = &repeats->entries[(name & repeats->mask) * WAYS];
+    for (int way = 0; way < WAYS; way++)
+        if (atomic_load_explicit(&bucket[way].name, memory_order_acquire) == name)
+            return &bucket[way];
+    return NULL;
+}
+
+bool repeat_read(Thread *thread, Site *site, PyObject *object, uint64_t cell, int tags, int extent)
+{
+    Entry *entry = thread->repeats ? find(thread->repeats, name_of(object, cell, tags, extent)) : NULL;
+    if (!entry)
+        return false;
     /* A plain read may keep an earlier time than it had. That can only hide a warning, behind a racy flag. */
-    uint64_t time = access->tags ? RELAXED(thread->time) : thread->released;
-    return (what + (version << 32) + time * 0x9E3779B97F4A7C15u) | 1;
+    uint64_t time = RELAXED(thread->time);
+    if (time_in(RELAXED(entry->state)) < (tags ? time : thread->released)) {
+        SET_RELAXED(entry->state, state_of(time, current_context(thread, site)) | CHANGED);
+        thread->last_access = time;
+    }
+    return true;
 }
 
-/* The table grows with the thread's use, so that short-lived threads stay cheap. */
-void count_miss(Thread *thread)
+void recall_from(Thread *reader, PyObject *object, uint64_t cell, Record *record)
 {
-    if (thread->stamp_count == MOST_STAMPS || ++thread->misses < Py_MAX(FIRST_STAMPS, 4 * thread->stamp_count))
+    spin_lock(&reader->repeats_lock);
+    Entry *entry = reader->repeats ? find(reader->repeats, name_of(object, cell, record->tags, record->extent)) : NULL;
+    if (entry) {
+        SET_RELAXED(entry->name, 0);
+        update(record, RELAXED(entry->state));
+    }
+    spin_unlock(&reader->repeats_lock);
+}
+
+/* The object may have died, so it is only looked up. */
+static void write_back(const Origin *origin, uint64_t state)
+{
+    Shadow *shadow = state & CHANGED ? open_existing_shadow(origin->object) : NULL;
+    if (!shadow)
         return;
-    free(thread->stamps);
-    thread->stamp_count = Py_MAX(FIRST_STAMPS, 4 * thread->stamp_count);
-    thread->stamps = zeroed(thread->stamp_count * sizeof *thread->stamps);
+    Cell *cell = find_cell(shadow, origin->cell);
+    for (uint32_t index = 0; cell && index < cell->count; index++) {
+        Record *record = &records_of(cell)[index];
+        if (record->repeated && record->slot == origin->record.slot && record->tags == origin->record.tags &&
+            record->extent == origin->record.extent)
+            update(record, state);
+    }
+    close_shadow(origin->object);
+}
+
+static void replace_table(Thread *thread, uint32_t buckets, bool keep_times)
+{
+    Repeats *old = thread->repeats, *new = NULL;
+    for (size_t index = 0; old && keep_times && index < (old->mask + 1) * WAYS; index++)
+        if (RELAXED(old->entries[index].name))
+            write_back(&old->origins[index], RELAXED(old->entries[index].state));
+    if (buckets) {
+        enum { CACHE_LINE = WAYS * sizeof(Entry) };
+        new = zeroed(sizeof(Repeats) + (buckets + 1) * CACHE_LINE);
+        new->mask = buckets - 1;
+        new->entries = (Entry *)(((uintptr_t)(new + 1) + CACHE_LINE - 1) & ~(uintptr_t)(CACHE_LINE - 1));
+        new->origins = resize(NULL, buckets * WAYS * sizeof(Origin));
+    }
+    spin_lock(&thread->repeats_lock);
+    thread->repeats = new;
+    spin_unlock(&thread->repeats_lock);
+    if (old)
+        free(old->origins);
+    free(old);
+}
+
+void drop_repeats(Thread *thread, bool keep_times) { replace_table(thread, 0, keep_times); }
+
+/* Called with the object's shadow open, so that no write slips in between. Closes it. */
+void expect_repeats(Thread *thread, PyObject *object, uint64_t cell, const Record *record)
+{
+    Repeats *repeats = thread->repeats;
+    if (!repeats) {
+        close_shadow(object);
+        replace_table(thread, FIRST_BUCKETS, false);
+        return;
+    }
+    uint64_t name = name_of(object, cell, record->tags, record->extent);
+    Entry *bucket = &repeats->entries[(name & repeats->mask) * WAYS], *entry = bucket;
+    spin_lock(&thread->repeats_lock);
+    while (entry < bucket + WAYS && RELAXED(entry->name))
+        entry++;
+    bool evicts = entry == bucket + WAYS;
+    if (evicts)
+        entry = &bucket[repeats->evictions++ % WAYS];
+    Origin *origin = &repeats->origins[entry - repeats->entries], evicted = evicts ? *origin : (Origin){0};
+    uint64_t evicted_state = RELAXED(entry->state);
+    *origin = (Origin){object, cell, *record};
+    SET_RELAXED(entry->state, state_of(record->time, record->context));
+    SET_RELAXED(entry->name, name);
+    spin_unlock(&thread->repeats_lock);
+    close_shadow(object);
+
+    if (evicts)
+        write_back(&evicted, evicted_state);
+    if (repeats->evictions > repeats->mask && repeats->mask + 1 < MOST_BUCKETS)
+        replace_table(thread, 2 * (repeats->mask + 1), true);
 }

@@ -8,7 +8,7 @@
 int before_store(Site *site, PyObject *object, int effect, int dropped_tags)
 {
     Place place;
-    if (!locate(object, site->name, site->key, &place))
+    if (!locate_at(site, object, &place))
         return 0;
     if (notify_place(site, &place, effect) < 0)
         return -1;
@@ -20,7 +20,7 @@ int before_store(Site *site, PyObject *object, int effect, int dropped_tags)
 static PyObject *load_hook(Site *site, PyObject *object)
 {
     Place place;
-    if (!locate(object, site->name, site->key, &place))
+    if (!locate_at(site, object, &place))
         return Py_NewRef(object);
 #ifdef Py_GIL_DISABLED
     /* A write may land between a hook and the load, so here the read is recorded afterwards. */
@@ -33,6 +33,24 @@ static PyObject *load_hook(Site *site, PyObject *object)
     return Py_NewRef(object);
 }
 
+/* Where nothing is called between the read and the write, the write's record answers for both. */
+static PyObject *augment_hook(Site *site, PyObject *object)
+{
+    Place place;
+    if (!locate_at(site, object, &place))
+        return Py_NewRef(object);
+    bool at_once = !(site->tags & FEEDS) && !RELAXED(observing) && place.plain && !place.class_too && !has_python_setattr(object);
+    PyObject *value = at_once ? PyObject_GenericGetAttr(object, site->name) : NULL;
+    if (at_once && !value)
+        PyErr_Clear();
+    at_once = value && is_immutable(value);
+    Py_XDECREF(value);
+    if (!at_once)
+        return new_proxy(site, object);
+    record_place(site, &place, WRITE_ATTRIBUTE, 0);
+    return Py_NewRef(object);
+}
+
 bool is_opaque_method(PyObject *callable)
 {
     PyObject *self = PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : NULL;
@@ -42,6 +60,9 @@ bool is_opaque_method(PyObject *callable)
 static PyObject *method_hook(Site *site, PyObject *object)
 {
     PyTypeObject *type = Py_TYPE(object);
+    if (remembered(site, type)) /* a method written in Python */
+        return Py_NewRef(object);
+    unsigned int version = type->tp_version_tag;
     PyObject *found;
     if (type == &PyModule_Type)
         found = Py_XNewRef(PyDict_GetItem(PyModule_GetDict(object), site->name));
@@ -52,6 +73,8 @@ static PyObject *method_hook(Site *site, PyObject *object)
         return new_proxy(site, object); /* The instance may hold a callback, or a list's bound `append`. */
     }
     const Operation *operation = PyFunction_Check(found) && type != &PyModule_Type ? NULL : operation_of(found);
+    if (PyFunction_Check(found) && !PyType_Check(object) && !PyModule_Check(object))
+        remember(site, version, true);
     bool c_method = Py_IS_TYPE(found, &PyMethodDescr_Type) && !PyType_Check(object) && type != &PyModule_Type;
     bool opaque = c_method && !operation && RELAXED(observing) && !is_immutable(object) && !family_of(object);
     bool shadowable = type->tp_dictoffset || PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT) || type->tp_getattro != PyObject_GenericGetAttr;
@@ -108,14 +131,13 @@ static PyObject *site_hook(Site *site, PyObject *operand)
     if (!active)
         return Py_NewRef(operand);
 
-    Place place;
     switch (site->hook) {
     case HOOK_LOAD:
         return load_hook(site, operand);
     case HOOK_STORE: case HOOK_DELETE:
         return before_store(site, operand, site->hook == HOOK_STORE ? WRITE_ATTRIBUTE : DELETE_ATTRIBUTE, 0) < 0 ? NULL : Py_NewRef(operand);
     case HOOK_AUGMENT:
-        return locate(operand, site->name, site->key, &place) ? new_proxy(site, operand) : Py_NewRef(operand);
+        return augment_hook(site, operand);
     case HOOK_METHOD:
         return method_hook(site, operand);
     case HOOK_CALL:
@@ -154,6 +176,7 @@ static PyObject *site_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     site->hook = hook;
     site->tags = tags;
     site->line = line;
+    atomic_init(&site->verdict, 0);
     site->name = Py_NewRef(name);
     PyUnicode_InternInPlace(&site->name);
     site->key = cell_key(PyUnicode_Type.tp_hash(name));

@@ -121,6 +121,16 @@ Shadow *open_shadow(PyObject *object)
     return shadow ? shadow : create_shadow(stripe, object);
 }
 
+Shadow *open_existing_shadow(PyObject *object)
+{
+    Stripe *stripe = stripe_of(object);
+    spin_lock(&stripe->lock);
+    Shadow *shadow = entry_for(stripe, object)->shadow;
+    if (!shadow)
+        spin_unlock(&stripe->lock);
+    return shadow;
+}
+
 void close_shadow(PyObject *object) { spin_unlock(&stripe_of(object)->lock); }
 
 static inline uint32_t cells_to_scan(const Shadow *shadow)
@@ -128,19 +138,20 @@ static inline uint32_t cells_to_scan(const Shadow *shadow)
     return shadow->capacity <= LINEAR_CELLS ? shadow->count : shadow->capacity;
 }
 
-static void free_cell(Cell *cell)
+static void recall_repeats(Cell *cell, PyObject *object)
 {
+    Record *records = records_of(cell);
+    for (uint32_t index = 0; index < cell->count; index++)
+        if (records[index].repeated)
+            recall(object, cell->key, &records[index]);
+}
+
+static void free_cell(Cell *cell, PyObject *object)
+{
+    recall_repeats(cell, object);
     clock_drop(cell->published);
     if (cell->capacity)
         free(cell->many);
-}
-
-static void note_changes(PyObject *object, Shadow *shadow)
-{
-    note_change(object, 0);
-    for (uint32_t index = cells_to_scan(shadow); index--;)
-        if (shadow->cells[index].key > HEADER)
-            note_change(object, shadow->cells[index].key);
 }
 
 void forget_object(PyObject *object)
@@ -156,9 +167,8 @@ void forget_object(PyObject *object)
     spin_unlock(&stripe->lock);
     if (!shadow)
         return;
-    note_changes(object, shadow);
     for (uint32_t index = cells_to_scan(shadow); index--;)
-        free_cell(&shadow->cells[index]);
+        free_cell(&shadow->cells[index], object);
     if (shadow->held)
         drop_from_holders(object);
     if (shadow->watched && --statistics.watched == 0)
@@ -206,7 +216,7 @@ static bool is_spent(Cell *cell)
 }
 
 /* Moves the cells that still matter into an array with room for more. */
-static void rebuild(Shadow *shadow, bool keep_items)
+static void rebuild(Shadow *shadow, PyObject *object, bool keep_items)
 {
     Cell *old = shadow->cells;
     uint32_t scanned = cells_to_scan(shadow), kept = 0;
@@ -215,7 +225,7 @@ static void rebuild(Shadow *shadow, bool keep_items)
         if (cell->key && (keep_items || cell->key == HEADER || cell->channel) && !is_spent(cell))
             old[kept++] = *cell;
         else
-            free_cell(cell);
+            free_cell(cell, object);
     }
     uint32_t capacity = kept + 1;
     if (capacity > LINEAR_CELLS)
@@ -228,7 +238,7 @@ static void rebuild(Shadow *shadow, bool keep_items)
     free(old);
 }
 
-void drop_item_cells(Shadow *shadow) { rebuild(shadow, false); }
+void drop_item_cells(Shadow *shadow, PyObject *object) { rebuild(shadow, object, false); }
 
 /* Keys come and go, and a sequence's items are far smaller than their cells. */
 static size_t most_cells(PyObject *object)
@@ -253,7 +263,7 @@ static Py_NO_INLINE Cell *add_cell(Shadow *shadow, PyObject *object, uint64_t ke
     else if (linear ? shadow->count == shadow->capacity : 4 * shadow->count >= 3 * shadow->capacity) {
         bool too_many = shadow->count > most_cells(object);
         statistics.items_forgotten += too_many ? shadow->count : 0;
-        rebuild(shadow, !too_many);
+        rebuild(shadow, object, !too_many);
     }
     Cell *cell = probe(shadow, key);
     cell->key = key;
@@ -286,8 +296,8 @@ bool watch_object(PyObject *object, PyObject *label, bool deep)
     bool changes = !shadow->adopted || (deep && !shadow->deep);
     watch_shadow(shadow, label, deep);
     shadow->adopted = true;
-    if (changes)
-        note_changes(object, shadow);
+    for (uint32_t index = changes ? cells_to_scan(shadow) : 0; index--;)
+        recall_repeats(&shadow->cells[index], object);
     close_shadow(object);
     if (!RELAXED(recording))
         reconsider_recording();

@@ -166,6 +166,7 @@ static Py_NO_INLINE Thread *prepare_thread(void)
         SET_RELAXED(thread->time, thread->released = floor + 1);
         clock_drop(thread->clock);
         thread->clock = NULL;
+        drop_repeats(thread, false);
     }
     return thread->ended ? NULL : thread;
 }
@@ -247,6 +248,17 @@ void threads_after_fork(void)
             end_thread(thread);
     }
     forget_history();
+}
+
+void recall(PyObject *object, uint64_t cell, Record *record)
+{
+    record->repeated = false;
+    if (current && current->slot == record->slot && !current->ended)
+        return recall_from(current, object, cell, record);
+    spin_lock(&lock);
+    if (record->slot < slot_count && slots[record->slot].owner)
+        recall_from(slots[record->slot].owner, object, cell, record);
+    spin_unlock(&lock);
 }
 
 uint64_t slot_time(uint32_t slot)
@@ -358,9 +370,8 @@ static PyObject *thread_new(PyTypeObject *type, PyObject *args, PyObject *keywor
 static void free_caches(Thread *thread)
 {
     free(thread->contexts);
-    free(thread->stamps);
     thread->contexts = NULL;
-    thread->stamps = NULL;
+    drop_repeats(thread, false);
     Py_CLEAR(thread->loader);
 }
 
@@ -383,6 +394,7 @@ static PyObject *thread_enter(Thread *thread, PyObject *unused)
 
 static PyObject *thread_end(Thread *thread, PyObject *unused)
 {
+    drop_repeats(thread, true);
     end_thread(thread);
     if (current == thread) {
         current = NULL;
