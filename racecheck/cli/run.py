@@ -7,18 +7,23 @@ import contextlib
 import importlib.util
 import os
 import runpy
-import shutil
 import sys
 import tempfile
 import threading
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, TracebackType
 
+from racecheck import commands
 from racecheck.errors import UsageError
-from racecheck.findings.model import Report
+from racecheck.findings.baseline import Entry
+from racecheck.findings.model import KINDS, SCHEDULE_KINDS, Report
+from racecheck.report import files, terminal
+from racecheck.report.judging import Judge, Reach
+from racecheck.report.paths import project_folder, relative_to
+
+INTERRUPTED = "the program was interrupted"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,16 +41,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--exclude", action="append", default=[], metavar="NAME", help="do not instrument this package"
     )
+    commands.add_report_arguments(parser)
     parser.add_argument(
-        "--report", action="append", default=[], type=Path, metavar="FILE", help="write a report"
+        "--baseline",
+        type=Path,
+        metavar="FILE",
+        help="the findings to accept (default: racecheck-baseline.json, if there is one)",
     )
-    search = parser.add_argument_group("searching")
-    search.add_argument("--explore", action="store_true", help="search for a failing schedule")
-    search.add_argument("--strategy", default="auto", choices=("auto", "dpor", "pct", "pos", "random"))
-    search.add_argument("--schedules", type=int, metavar="N", help="search at most this many schedules")
-    search.add_argument("--seconds", type=float, metavar="S", help="search for at most this long")
-    search.add_argument("--seed", type=int, metavar="N", help="the seed of the search")
-    search.add_argument("--replay", metavar="TOKEN", help="run the one schedule that a failure printed")
+    parser.add_argument(
+        "--update-baseline", action="store_true", help="accept this run's findings into the baseline"
+    )
+    parser.add_argument("--explore", action="store_true", help="search for a failing schedule")
+    parser.add_argument("--strategy", default="auto", choices=("auto", "dpor", "pct", "pos", "random"))
+    parser.add_argument("--schedules", type=int, metavar="N", help="search at most this many schedules")
+    commands.add_search_arguments(parser)
 
 
 def _module_runner(name: str, arguments: list[str]) -> Callable[[], None]:
@@ -54,12 +63,17 @@ def _module_runner(name: str, arguments: list[str]) -> Callable[[], None]:
     sys.path.insert(0, os.getcwd())
     sys.argv = [name, *arguments]
     package = name.partition(".")[0]
-    if not package or importlib.util.find_spec(package) is None:
+    if not package or name.endswith(".py") or importlib.util.find_spec(package) is None:
         raise UsageError(f"there is no module named {name!r}")
     instrumenter.include(package)
 
     def run_module() -> None:
-        runpy.run_module(name, run_name="__main__", alter_sys=True)
+        try:
+            runpy.run_module(name, run_name="__main__", alter_sys=True)
+        except ImportError as error:
+            if _own_frames(error) is None:
+                raise UsageError(f"cannot run the module {name!r}: {error}") from None
+            raise
 
     return run_module
 
@@ -80,6 +94,8 @@ def _script_runner(path: Path, arguments: list[str]) -> Callable[[], None]:
     def run_script() -> None:
         main = sys.modules["__main__"] = ModuleType("__main__")
         main.__file__ = str(path)
+        if "__mp_main__" in sys.modules:  # where multiprocessing looks for a spawned child's classes
+            sys.modules["__mp_main__"] = main
         exec(instrumented or compile(source, path, "exec", dont_inherit=True), vars(main))
 
     return run_script
@@ -97,85 +113,123 @@ def _runner(options: argparse.Namespace, cleanup: contextlib.ExitStack) -> Calla
     return _script_runner(path, options.program[1:])
 
 
-@contextlib.contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
+def _own_frames(error: BaseException) -> TracebackType | None:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        frames = frames.tb_next
+    return frames
 
 
-def _run_once(run_program: Callable[[], None]) -> str | None:
-    """How the program failed, if it did. Like the interpreter, this then waits for its threads."""
+def _run_once(run_program: Callable[[], None]) -> tuple[str | None, int]:
+    """How the program failed, if it did, and its status. Like the interpreter, this waits for threads."""
+    failure, status = None, 0
     try:
-        run_program()
-    except SystemExit as ending:
-        if ending.code is not None and not isinstance(ending.code, int):
-            print(ending.code, file=sys.stderr)
-        return (
-            f"the program exited with status {ending.code if isinstance(ending.code, int) else 1}"
-            if ending.code
-            else None
-        )
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return f"the program ended early with {type(error).__name__}"
-    finally:
+        try:
+            run_program()
+        except SystemExit as ending:
+            if ending.code is not None and not isinstance(ending.code, int):
+                print(ending.code, file=sys.stderr)
+            status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
+            failure = f"the program exited with status {status}" if status else None
+        except Exception as error:
+            if isinstance(error, UsageError) and _own_frames(error) is None:
+                raise
+            frames = _own_frames(error)
+            sys.excepthook(type(error), error.with_traceback(frames), frames)
+            failure, status = f"the program ended early with {type(error).__name__}", 1
         vars(threading)["_shutdown"]()
-    return None
+    except KeyboardInterrupt:  # the usual way to end a server
+        return INTERRUPTED, 1
+    return failure, status
 
 
-def run(options: argparse.Namespace) -> int:
+def _detect(run_program: Callable[[], None], report: Report) -> str | None:
     from racecheck.detect.detector import detector
-    from racecheck.instrument.selection import Selection
+    from racecheck.report.processes import children
+
+    process = os.getpid()
+    children.start()
+    detector.start()
+    try:
+        failure, status = _run_once(run_program)
+        if os.getpid() != process:  # A forked child came back here; its parent makes the report.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+        report.findings = detector.findings()
+        detector.checkpoint()
+        report.notes.append(f"the program started {terminal.counted(detector.threads_started, 'thread')}")
+        report.notes += ["it started processes, which were not checked"] * bool(children.started)
+        report.notes += [*detector.notes(), *([failure] if failure else [])]
+    finally:
+        detector.stop()
+    return failure
+
+
+def _subject(options: argparse.Namespace) -> str:
+    """What stands for a test's name in the baseline."""
+    if options.module is not None:
+        return f"-m {options.module}"
+    return relative_to(project_folder(Path.cwd()), os.path.abspath(options.program[0]))
+
+
+def _settle(report: Report, judge: Judge, subject: str, failed: bool) -> Reach:
+    """Set aside the findings that are accepted, and note what was checked."""
     from racecheck.instrument.session import instrumenter
-    from racecheck.report import files, terminal
 
-    paths = [path.absolute() for path in options.report]
-    for path in paths:
-        files.check_writable(path)
-    instrumenter.select(Selection(Path.cwd(), options.include, options.exclude))
-    report, failure = Report(), None
-    with contextlib.ExitStack() as cleanup:
-        run_program = _runner(options, cleanup)
-        if options.json:
-            cleanup.enter_context(_output_to_stderr())
-        if options.explore or options.replay is not None:
-            from racecheck.explore.script import explore_script
-
-            report.findings, exploration = explore_script(run_program, options)
-            report.explorations.append(exploration)
-        else:
-            detector.start()
-            cleanup.callback(detector.stop)
-            failure = _run_once(run_program)
-            report.findings = detector.findings()
-            detector.checkpoint()
-            report.notes += [
-                f"the program started {terminal.counted(detector.threads_started, 'thread')}",
-                *detector.notes(),
-            ]
-    if options.strict:
-        report.findings = [replace(each, severity="error") for each in report.findings]
     instrumenter.account_for_other_loaders()
     report.instrumented, report.not_instrumented = sorted(instrumenter.instrumented), instrumenter.failed
     report.notes += [
         f"WARNING: --include={each} matched no module that was imported"
         for each in instrumenter.selection.unmatched()
     ]
-    report.notes += [failure] if failure else []
-    for path in paths:
-        files.write_report(report, path)
-    if options.json:
-        print(files.render_json(report), end="")
-    else:
-        print(terminal.render_report(report, shutil.get_terminal_size().columns), file=sys.stderr)
+    judged = [judge.judge(replace(each, test=subject)) for each in report.findings]
+    report.findings = [replace(each, test=None) for each in judged if not each.accepted_by]
+    report.accepted = [each for each in judged if each.accepted_by]
+    searched = any(each.strategy not in ("none", "replay") for each in report.explorations)
+    kinds = [kind for kind in KINDS if (searched if kind in SCHEDULE_KINDS else not report.explorations)]
+    unchecked = set(judge.unchecked_modules(instrumenter.instrumented))
+
+    def checked(entry: Entry, test: str) -> bool:
+        return test == subject and not failed and entry.kind in kinds and not entry.modules & unchecked
+
+    # One program is only ever a part of what the project's suppressions are for.
+    reach = Reach(kinds, set(instrumenter.instrumented.values()), False, checked)
+    report.notes += judge.account(report, reach)
+    return reach
+
+
+def run(options: argparse.Namespace) -> int:
+    from racecheck.instrument.selection import Selection
+    from racecheck.instrument.session import instrumenter
+
+    report, failure, streams = Report(), None, (sys.stdout, sys.stderr)
+    judge = Judge(
+        report.root,
+        strict=options.strict,
+        baseline=options.baseline and options.baseline.expanduser().absolute(),
+        update=options.update_baseline,
+        flag="--update-baseline",
+    )
+    judge.protect_baseline(options.report)
+    instrumenter.select(Selection(report.root, options.include, options.exclude))
+    with contextlib.ExitStack() as cleanup:
+        run_program, subject = _runner(options, cleanup), _subject(options)
+        with commands.output_aside(options):
+            if options.explore or options.replay is not None:
+                from racecheck.explore.script import explore_script
+
+                report.findings, exploration = explore_script(run_program, options)
+                report.explorations.append(exploration)
+            else:
+                failure = _detect(run_program, report)
+        sys.stdout, sys.stderr = streams
+        reach = _settle(report, judge, subject, failure is not None)
+        try:
+            report.notes += judge.save(report, reach)
+        finally:
+            report.accepted = [replace(each, test=None) for each in report.accepted]
+            files.deliver(report, options.report, as_json=options.json, text_to=sys.stderr)
+    if failure == INTERRUPTED:
+        raise KeyboardInterrupt
     return 1 if report.errors or failure else 0

@@ -1,9 +1,11 @@
-"""Findings as plain data. Field names are the keys of the JSON report."""
+"""Findings as plain data."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, get_args
 
 Kind = Literal[
     "lost-update",
@@ -16,6 +18,9 @@ Kind = Literal[
     "failing-schedule",
 ]
 Severity = Literal["error", "warning"]
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+SCHEDULE_KINDS: tuple[Kind, ...] = ("deadlock", "livelock", "failing-schedule")
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,11 @@ class Access:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Access:
-        stacks = {key: tuple(Frame(**frame) for frame in data[key]) for key in ("stack", "thread_started")}
-        return cls(**data | stacks | {"locks": tuple(data["locks"])})
+        nested: dict[str, Any] = {
+            key: tuple(Frame(**frame) for frame in data[key]) for key in ("stack", "thread_started")
+        }
+        nested["locks"] = tuple(data["locks"])
+        return cls(**data | nested)
 
 
 @dataclass(frozen=True)
@@ -69,15 +77,38 @@ class Finding:
     replay: str | None = None
     cure: str = ""
     schedule: tuple[Step, ...] = ()
+    origin: str = ""
+    """Where it arose, if not in the body of `test`: a fixture, an import, a thread left running."""
+    accepted_by: tuple[str, ...] = ()
+    """The comments, patterns, marker or baseline that keep it from counting."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Finding:
-        accesses = tuple(map(Access.from_json, data["accesses"]))
-        schedule = tuple(Step(**step) for step in data["schedule"])
-        return cls(**data | {"accesses": accesses, "schedule": schedule})
+        nested: dict[str, Any] = {
+            "accesses": tuple(map(Access.from_json, data["accesses"])),
+            "schedule": tuple(Step(**step) for step in data["schedule"]),
+            "accepted_by": tuple(data.get("accepted_by", ())),
+        }
+        return cls(**data | nested)
+
+    def with_paths(self, convert: Callable[[str], str]) -> Finding:
+        def frames(stack: tuple[Frame, ...]) -> tuple[Frame, ...]:
+            return tuple(replace(each, file=convert(each.file)) for each in stack)
+
+        accesses = tuple(
+            replace(
+                each,
+                file=convert(each.file),
+                stack=frames(each.stack),
+                thread_started=frames(each.thread_started),
+            )
+            for each in self.accesses
+        )
+        schedule = tuple(replace(step, file=step.file and convert(step.file)) for step in self.schedule)
+        return replace(self, accesses=accesses, schedule=schedule)
 
 
 @dataclass(frozen=True)
@@ -101,6 +132,8 @@ class Report:
     instrumented: list[str] = field(default_factory=list)
     not_instrumented: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    accepted: list[Finding] = field(default_factory=list)
+    root: Path = field(default_factory=Path.cwd)
 
     @property
     def errors(self) -> list[Finding]:

@@ -16,7 +16,7 @@ SWITCHES = {
 LISTS = {
     "race_include": ("NAME", "also instrument this package, module or path glob; repeatable"),
     "race_exclude": ("NAME", "do not instrument this package, module or path glob; repeatable"),
-    "race_report": ("FILE", "write a report, in the format that the name ends in; repeatable"),
+    "race_report": ("FILE", "write a .json, .sarif or .html report; repeatable"),
 }
 VALUES = {
     "race_strategy": ("NAME", "how to search: auto (the default), dpor, pct, pos or random"),
@@ -24,6 +24,7 @@ VALUES = {
     "race_seconds": ("S", "search each test for at most this long"),
     "race_seed": ("N", "the seed of the search"),
     "race_replay": ("TOKEN", "run the one schedule that a failure printed"),
+    "race_baseline": ("FILE", "the findings to accept (default: racecheck-baseline.json, if there is one)"),
 }
 ACTIVATING = (*SWITCHES, "race_report", "race_replay")
 
@@ -41,6 +42,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         add(name, text, "args", action="append", metavar=metavar)
     for name, (metavar, text) in VALUES.items():
         add(name, text, "string", metavar=metavar)
+    # No ini setting: with one, no run could ever fail.
+    group.addoption(
+        "--race-update-baseline", action="store_true", help="accept this run's findings into the baseline"
+    )
 
 
 def _activate(config: pytest.Config) -> None:
@@ -54,7 +59,8 @@ def _activate(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     given = vars(early_config.known_args_namespace)
-    if any(given.get(name) is not None or early_config.getini(name) for name in ACTIVATING):
+    asked = any(given.get(name) is not None or early_config.getini(name) for name in ACTIVATING)
+    if asked or given.get("race_update_baseline"):
         _activate(early_config)
 
 

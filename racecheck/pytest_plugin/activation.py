@@ -18,6 +18,7 @@ def activate(config: pytest.Config) -> None:
         for path in settings.reports:
             check_writable(path)
         collector = Collector(config, settings)
+        collector.judge.protect_baseline(settings.reports)
         config.pluginmanager.register(collector, "racecheck-collector")
         selection = Selection(config.rootpath, settings.includes, settings.excludes)
         if settings.race or settings.explore or settings.replay:
@@ -26,8 +27,11 @@ def activate(config: pytest.Config) -> None:
             instrumenter.selection = selection
         if settings.race:
             from racecheck.pytest_plugin.detecting import DetectPlugin
+            from racecheck.pytest_plugin.hangs import HangPlugin
 
-            config.pluginmanager.register(DetectPlugin(config, collector), "racecheck-detect")
+            detecting = DetectPlugin(config, collector)
+            config.pluginmanager.register(detecting, "racecheck-detect")
+            config.pluginmanager.register(HangPlugin(config, collector, detecting), "racecheck-hangs")
         if settings.explore or settings.replay:
             collector.enable_exploring()
     except UsageError as error:

@@ -1,33 +1,54 @@
-"""Carries findings on test reports, so that xdist brings them home, and ends the run with one account."""
+"""Where tests run: judges findings, fails their test, and puts them on its report."""
 
 from __future__ import annotations
 
-import shutil
 from collections import Counter
-from collections.abc import Generator, Iterable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
-from racecheck.errors import UsageError
-from racecheck.findings.model import Exploration, Finding, Report
+from racecheck.findings.model import SCHEDULE_KINDS, Exploration, Finding
 from racecheck.instrument.session import instrumenter
+from racecheck.pytest_plugin.ledger import Ledger
+from racecheck.pytest_plugin.parcels import Parcel
 from racecheck.pytest_plugin.settings import Settings
 from racecheck.report import terminal
-from racecheck.report.files import write_report
+from racecheck.report.judging import Judge
 
 
 class Collector:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self.config = config
         self.settings = settings
-        self.report = Report()
-        self.counts: Counter[str] = Counter()
-        self._matched: set[str] = set()
-        self._pending: dict[str, Report] = {}
-        self._unwritten: list[str] = []
+        self.judge = Judge(
+            config.rootpath,
+            strict=settings.strict,
+            baseline=settings.baseline,
+            update=settings.update_baseline,
+            flag="--race-update-baseline",
+        )
+        self.ledger = Ledger(config, settings, self.judge)
+        self._news = Parcel()
+        self._pending: dict[str, Parcel] = {}
+        self._modules_told = 0
+
+    @property
+    def counts(self) -> Counter[str]:
+        return self._news.counts
+
+    @property
+    def is_worker(self) -> bool:
+        return hasattr(self.config, "workeroutput")
+
+    @property
+    def width(self) -> int:
+        """A worker has no terminal, so it is told the controller's width."""
+        told: int | None = getattr(self.config, "workerinput", {}).get("racecheck_width")
+        return told or self.ledger.width
 
     def enable_exploring(self) -> None:
         if not self.config.pluginmanager.has_plugin("racecheck-explore"):
@@ -41,153 +62,119 @@ class Collector:
         self, item: pytest.Item, findings: Iterable[Finding], explorations: Iterable[Exploration] = ()
     ) -> None:
         """Attach these to the item's next report, which fails if there is an error among them."""
-        findings, explorations = self._judged(findings, item.nodeid), [*explorations]
-        if item.get_closest_marker("race_ignore"):
-            self.counts["ignored"] += len(findings)
-            findings = []
-        if findings or explorations:
-            pending = self._pending.setdefault(item.nodeid, Report())
-            pending.findings += findings
-            pending.explorations += [replace(each, test=item.nodeid) for each in explorations]
+        pending = self._pending.setdefault(item.nodeid, Parcel())
+        pending.findings += [self._judged(each, item) for each in findings]
+        pending.explorations += [replace(each, test=item.nodeid) for each in explorations]
 
-    def add_outside_tests(self, findings: Iterable[Finding]) -> None:
-        self._merge(self._judged(findings, None))
+    def add_stray(self, finding: Finding, item: pytest.Item | None) -> None:
+        """It belongs to no test, or to one that is over. An error fails the run instead."""
+        self._news.strays.append(self._judged(finding, item))
 
-    def _judged(self, findings: Iterable[Finding], test: str | None) -> list[Finding]:
-        return [
-            replace(each, test=test, severity="error" if self.settings.strict else each.severity)
-            for each in findings
-        ]
+    def note(self, *notes: str) -> None:
+        self._news.notes += notes
 
-    def _merge(self, findings: list[Finding]) -> None:
-        # Every worker imports the same modules, and so sees the same races at import.
-        known = (
-            set(terminal.one_line_each(each for each in self.report.findings if each.test is None))
-            if findings
-            else set()
+    def _judged(self, finding: Finding, item: pytest.Item | None) -> Finding:
+        ignored = bool(item and item.get_closest_marker("race_ignore"))
+        return self.judge.judge(replace(finding, test=item.nodeid if item else None), ignored)
+
+    def _take_news(self, pending: Parcel) -> Parcel:
+        news, self._news = self._news, Parcel()
+        news.findings, news.explorations = pending.findings, pending.explorations
+        if len(instrumenter.instrumented) != self._modules_told:
+            news.instrumented = dict(
+                islice(instrumenter.instrumented.copy().items(), self._modules_told, None)
+            )
+            news.matched_includes = sorted(instrumenter.selection.matched)
+            news.not_instrumented = instrumenter.failed.copy()
+            self._modules_told += len(news.instrumented)
+        return news
+
+    def last_news(self) -> Parcel:
+        """All that is still untold, even of a test that was cut short."""
+        if instrumenter.instrumented or self.settings.race:
+            instrumenter.account_for_other_loaders()
+        news = self._take_news(Parcel())
+        while self._pending:
+            pending = self._pending.popitem()[1]
+            news.strays += pending.findings
+            news.explorations += pending.explorations
+        news.instrumented, news.not_instrumented = (
+            instrumenter.instrumented.copy(),
+            instrumenter.failed.copy(),
         )
-        self.report.findings += [each for each in findings if terminal.one_line_each([each])[0] not in known]
+        news.matched_includes = sorted(instrumenter.selection.matched)
+        news.unchecked_modules = self.judge.unchecked_modules(instrumenter.instrumented)
+        return news
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> None:
         """Tests are the project's own even where they are installed."""
         if parent.session.isinitpath(file_path, with_parents=True) or file_path.match("test*.py"):
             instrumenter.selection.files.add(str(file_path))
 
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self.counts["deselected"] += len(items)
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        pending = self._pending.pop(item.nodeid, None)
-        if pending is None:
-            return (yield)
-        text = terminal.render_findings(pending.errors, shutil.get_terminal_size().columns)
+        # A race in setup waits for the call, so that the test still runs.
+        if call.when == "setup" and call.excinfo is None:
+            pending = Parcel()
+        else:
+            pending = self._pending.pop(item.nodeid, Parcel())
+        errors = [each for each in pending.findings if each.severity == "error" and not each.accepted_by]
+        known = [each for each in pending.findings if each.kind in SCHEDULE_KINDS and each.accepted_by]
+        text = terminal.render_findings(errors, self.width) if errors else ""
         # A failure of its own, rather than a changed outcome, so that xfail, -x and --lf all apply.
         fails = bool(text) and (call.excinfo is None or call.excinfo.errisinstance(pytest.skip.Exception))
         if fails:
-            try:
-                pytest.fail(text, pytrace=False)
-            except pytest.fail.Exception:
-                call.excinfo = pytest.ExceptionInfo.from_current()
+            call.excinfo = _raised(lambda: pytest.fail(text, pytrace=False))
+        elif known and not errors:
+            # The search ended at this schedule, so the test has not passed either.
+            reason = f"racecheck: {known[0].kind} accepted by the {known[0].accepted_by[0]}"
+            call.excinfo = _raised(lambda: pytest.xfail(reason))
         report = yield
         if text and not (fails and text in report.longreprtext):
             report.sections.append(("racecheck", text))
-        vars(report)["racecheck"] = _pack(pending)
+        if news := self._take_news(pending):
+            vars(report)["racecheck"] = news.pack(self.config.rootpath)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if packed := getattr(report, "racecheck", None):
-            unpacked = _unpack(packed)
-            self.report.findings += unpacked.findings
-            self.report.explorations += unpacked.explorations
+        if not self.is_worker:
+            self.ledger.take_outcome(report)
+            if packed := getattr(report, "racecheck", None):
+                self.ledger.take(Parcel.unpack(packed, self.config.rootpath))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["racecheck_width"] = self.width
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        if not (output := getattr(node, "workeroutput", {}).get("racecheck")):
-            self.report.notes.append("a worker crashed: the test that it was running was not checked")
-            return
-        theirs = _unpack(output["report"])
-        self._merge(theirs.findings)
-        self._take_account(theirs.instrumented, theirs.not_instrumented)
-        self.report.notes += theirs.notes
-        self.counts.update(output["counts"])
-        self._matched.update(output["matched"])
+        if packed := getattr(node, "workeroutput", {}).pop("racecheck", None):
+            self.ledger.take(Parcel.unpack(packed, self.config.rootpath))
 
-    def _take_account(self, instrumented: Iterable[str], failed: dict[str, str]) -> None:
-        self.report.instrumented = sorted({*self.report.instrumented, *instrumented})
-        self.report.not_instrumented |= failed
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        self.note(f"WARNING: a worker crashed in {crashitem}, which was therefore not checked")
+        self.counts["unfinished"] += 1
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if instrumenter.instrumented or self.settings.race:
-            instrumenter.account_for_other_loaders()
-        self._take_account(instrumenter.instrumented, instrumenter.failed)
-        self._matched |= instrumenter.selection.matched
-        if hasattr(self.config, "workeroutput"):
-            outside = replace(self.report, findings=self._outside_tests(), explorations=[])
-            self.config.workeroutput["racecheck"] = {
-                "report": _pack(outside),
-                "counts": dict(self.counts),
-                "matched": sorted(self._matched),
-            }
-            return
-        self.report.notes = [*dict.fromkeys([*self._remarks(), *self.report.notes])]
-        if (
-            any(each.severity == "error" for each in self._outside_tests())
-            and session.exitstatus == pytest.ExitCode.OK
-        ):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        for path in self.settings.reports:
-            try:
-                write_report(self.report, path)
-            except UsageError as error:
-                self._unwritten.append(f"ERROR: {error}")
-                session.exitstatus = pytest.ExitCode.USAGE_ERROR
-
-    def _outside_tests(self) -> list[Finding]:
-        return [each for each in self.report.findings if each.test is None]
-
-    def _remarks(self) -> list[str]:
-        remarks = [
-            f"WARNING: --race-include={pattern} matched no module that was imported"
-            for pattern in self.settings.includes
-            if pattern not in self._matched
-        ]
-        if self.settings.race:
-            remarks.append(
-                f"{self.counts['threaded']} of {terminal.counted(self.counts['tests'], 'test')} started threads"
-            )
-        elif not self.config.pluginmanager.has_plugin("racecheck-explore") and not self.report.explorations:
-            remarks.append("WARNING: nothing was checked; add --race or --race-explore")
-        if once := self.counts["unthreaded"]:
-            remarks.append(f"{terminal.counted(once, 'test')} started no thread and ran once")
-        if self.counts["ignored"]:
-            remarks.append(f"{terminal.counted(self.counts['ignored'], 'finding')} ignored by race_ignore")
-        return remarks
+        if self.is_worker:
+            vars(self.config)["workeroutput"]["racecheck"] = self.last_news().pack(self.config.rootpath)
+        else:
+            self.ledger.take(self.last_news())
+            self.ledger.close(session)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        write, report = terminalreporter.write_line, self.report
-        terminalreporter.section("racecheck")
-        if outside := [each for each in self._outside_tests() if each.severity == "error"]:
-            write("Outside any test, at import or in a thread left running:", red=True)
-            write(terminal.render_findings(outside, shutil.get_terminal_size().columns) + "\n")
-        warnings = [each for each in report.findings if each.severity == "warning"]
-        if self.config.get_verbosity() > 0 and warnings:
-            write(terminal.render_findings(warnings, shutil.get_terminal_size().columns) + "\n")
-        else:
-            for line in terminal.one_line_each(warnings):
-                write(f"warning: {line}", yellow=True)
-        for search in report.explorations:
-            write(f"{terminal.printable(search.test or '')}: {terminal.exploration_line(search)}")
-        for line in (*terminal.coverage_lines(report), *self._unwritten):
-            write(line, yellow=line.startswith(("WARNING", "not instrumented")), red=line.startswith("ERROR"))
-        hint = " (-v shows them in full)" if warnings and self.config.get_verbosity() <= 0 else ""
-        write(terminal.tally(report) + hint, bold=True)
+        if not self.is_worker:
+            self.ledger.summarise(terminalreporter)
 
 
-def _pack(report: Report) -> dict[str, Any]:
-    return asdict(report)
-
-
-def _unpack(data: dict[str, Any]) -> Report:
-    findings = [Finding.from_json(each) for each in data["findings"]]
-    explorations = [Exploration(**each | {"notes": tuple(each["notes"])}) for each in data["explorations"]]
-    return Report(**data | {"findings": findings, "explorations": explorations})
+def _raised(outcome: Callable[[], NoReturn]) -> pytest.ExceptionInfo[BaseException]:
+    try:
+        outcome()
+    except pytest.fail.Exception:
+        return pytest.ExceptionInfo.from_current()

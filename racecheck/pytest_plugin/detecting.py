@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Generator
 
 import pytest
@@ -10,42 +11,77 @@ from racecheck.detect.detector import detector
 from racecheck.errors import InternalError
 from racecheck.findings.model import Finding
 from racecheck.pytest_plugin.collecting import Collector
+from racecheck.pytest_plugin.origins import Origins
+from racecheck.report.processes import children
+from racecheck.report.terminal import counted, some_of
+
+FAULT = "racecheck failed while it read its findings; your tests are not at fault"
 
 
 class DetectPlugin:
     def __init__(self, config: pytest.Config, collector: Collector) -> None:
-        self.collector = collector
-        self.threads_before = 0
+        self._collector = collector
+        self._origins = Origins()
+        self._previous: pytest.Item | None = None
+        self._threads_before = self._children_before = 0
+        children.start()
         detector.start()
         config.add_cleanup(detector.stop)
 
-    def findings(self) -> list[Finding]:
-        try:
-            return detector.findings()
-        except Exception as error:
-            raise InternalError(
-                "racecheck failed while it read its findings; your tests are not at fault"
-            ) from error
+    def hand_over(self, running: pytest.Item | None) -> None:
+        """Give what has been found to the tests that it belongs to."""
+        for found in _findings():
+            finding, item = self._origins.attribute(found, running)
+            if item and item is running:
+                self._collector.add(item, [finding])
+            else:
+                self._collector.add_stray(finding, item)
 
-    def between_tests(self) -> None:
-        self.collector.add_outside_tests(self.findings())
-        detector.checkpoint()
-        self.threads_before = detector.threads_started
+    def _between_tests(self) -> None:
+        self._origins.look_at_threads(after=self._previous)
+        self.hand_over(None)
+
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> None:
+        self._origins.meet_fixture(fixturedef)
 
     def pytest_runtest_logstart(self) -> None:
-        self.between_tests()
+        self._between_tests()
+        detector.checkpoint()
+        self._threads_before, self._children_before = detector.threads_started, children.started
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        self.collector.add(item, self.findings())
+        self._previous = item
+        self.hand_over(item)
         if call.when == "teardown":
-            self.collector.counts["tests"] += 1
-            self.collector.counts["threaded"] += detector.threads_started > self.threads_before
+            counts = self._collector.counts
+            counts["tests"] += 1
+            counts["threaded"] += detector.threads_started > self._threads_before
+            counts["parents"] += children.started > self._children_before
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        self.between_tests()
-        self.collector.report.notes += detector.notes()
+        try:
+            self._origins.look_at_threads(after=self._previous)
+            if running := self._origins.wait_for_leftovers():
+                self._collector.note(
+                    f"{counted(len(running), 'thread')} outlived the tests, unchecked from then on: "
+                    + some_of(running, 3)
+                )
+            self.hand_over(None)
+            detector.checkpoint()
+            self._collector.note(*detector.notes())
+        except InternalError:
+            traceback.print_exc()
+            self._collector.note(f"WARNING: {FAULT}")
+            self._collector.counts["faults"] += 1
+
+
+def _findings() -> list[Finding]:
+    try:
+        return detector.findings()
+    except Exception as error:
+        raise InternalError(FAULT) from error

@@ -29,6 +29,8 @@ class Settings:
     seconds: float | None
     seed: int | None
     replay: str | None
+    baseline: Path | None
+    update_baseline: bool
 
 
 class _Options:
@@ -54,6 +56,10 @@ class _Options:
         ]
         return tuple(dict.fromkeys([*from_ini, *given]))
 
+    def path(self, name: str) -> Path | None:
+        folder = self.config.invocation_params.dir if self.given.get(name) else self.config.rootpath
+        return folder / Path(text).expanduser() if (text := self.value(name)) else None
+
     def number(
         self, name: str, parse: Callable[[str], Number], wanted: str, positive: bool = True
     ) -> Number | None:
@@ -77,9 +83,9 @@ def read_settings(config: pytest.Config) -> Settings:
     if options.given.get("race_replay") == "":
         raise UsageError("--race-replay needs the token that a failing schedule printed")
     explore, replay = bool(options.value("race_explore")), options.value("race_replay") or None
-    strict = bool(options.value("race_strict"))
+    strict, update = bool(options.value("race_strict")), bool(options.given.get("race_update_baseline"))
     return Settings(
-        race=bool(options.value("race")) or (strict and not explore and not replay),
+        race=bool(options.value("race")) or ((strict or update) and not explore and not replay),
         strict=strict,
         includes=options.names("race_include"),
         excludes=options.names("race_exclude"),
@@ -90,4 +96,6 @@ def read_settings(config: pytest.Config) -> Settings:
         seconds=options.number("race_seconds", float, "a number of seconds above 0"),
         seed=options.number("race_seed", int, "a whole number", positive=False),
         replay=replay,
+        baseline=options.path("race_baseline"),
+        update_baseline=update,
     )

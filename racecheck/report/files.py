@@ -2,62 +2,96 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from pathlib import Path
 from typing import TextIO
 
 from racecheck.errors import UsageError
 from racecheck.findings.model import Report
 from racecheck.report import terminal
+from racecheck.report.json_report import render_json
+from racecheck.report.page import render_page
+from racecheck.report.sarif import render_sarif
 
-VERSION = 1
+FORMATS: dict[str, Callable[[Report], str]] = {
+    ".sarif.json": render_sarif,
+    ".json": render_json,
+    ".sarif": render_sarif,
+    ".html": render_page,
+}
 
 
-def render_json(report: Report) -> str:
-    return json.dumps({"version": VERSION, **asdict(report)}, indent=2) + "\n"
+def _renderer(path: Path) -> Callable[[Report], str]:
+    for ending, render in FORMATS.items():
+        if path.name.lower().endswith(ending):
+            return render
+    raise UsageError(f"cannot tell the format of the report {path}: end its name in .json, .sarif or .html")
 
 
-FORMATS: dict[str, Callable[[Report], str]] = {".json": render_json}
+def check_creatable(path: Path, what: str) -> None:
+    """Fail now, rather than after the run that the file is for."""
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError(
+                f"cannot write {what} {path}: it is {'a folder' if path.is_dir() else 'no file'}"
+            )
+        folder = Path(os.path.realpath(path)).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except FileExistsError as error:
+        raise UsageError(f"cannot write {what} {path}: {error.filename} is not a folder") from None
+    except OSError as error:
+        raise UsageError(f"cannot write {what} {path}: {error.strerror}") from None
 
 
 def check_writable(path: Path) -> None:
-    """Fail now, rather than after the run that the report is for."""
-    if path.suffix.lower() not in FORMATS:
-        raise UsageError(f"cannot tell the format of the report {path}: end its name in {', '.join(FORMATS)}")
-    if path.is_dir():
-        raise UsageError(f"cannot write the report {path}: it is a folder")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise UsageError(f"cannot write the report {path}: {error.strerror}") from None
+    _renderer(path)
+    check_creatable(path, "the report")
 
 
 def write_atomically(path: Path, text: str) -> None:
+    """A reader, or a crash, meets the old file or the whole new one."""
     path = Path(os.path.realpath(path))
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = path.with_name(f".racecheck-{os.urandom(6).hex()}")
     try:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+        with partial.open("xb") as file:
+            file.write(text.encode(errors="backslashreplace"))
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, partial)
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
-def write_report(report: Report, path: Path) -> None:
-    check_writable(path)
-    write_atomically(path, FORMATS[path.suffix.lower()](report))
+def write_reports(report: Report, paths: Iterable[Path]) -> None:
+    """One that cannot be written does not cost the others."""
+    failures = []
+    for path in paths:
+        try:
+            check_writable(path)
+            write_atomically(path, _renderer(path)(report))
+        except UsageError as error:
+            failures.append(str(error))
+    if failures:
+        raise UsageError("; ".join(failures))
 
 
 def deliver(report: Report, paths: Iterable[Path], *, as_json: bool, text_to: TextIO) -> None:
-    if as_json:
-        print(render_json(report), end="")
-    else:
-        print(terminal.render_report(report, shutil.get_terminal_size().columns), file=text_to)
-    for path in paths:
-        write_report(report, path)
+    """End a command. The files are written even if nobody reads the pipe, and the reverse."""
+    try:
+        write_reports(report, paths)
+    finally:
+        if as_json:
+            sys.stdout.write(render_json(report))
+        else:
+            terminal.print_report(report, text_to)

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
+import shutil
 import textwrap
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
-from racecheck.findings.model import Access, Exploration, Finding, Frame, Report
+from racecheck.findings.baseline import steady_location
+from racecheck.findings.model import SCHEDULE_KINDS, Access, Exploration, Finding, Frame, Report
+from racecheck.report.paths import short_path
 
 CALLERS_SHOWN = 4
 NAMES_SHOWN = 8
-SCHEDULE_KINDS = ("deadlock", "livelock", "failing-schedule")
+NARROWEST = 40
+ALARMS = ("WARNING", "not instrumented")
+
+RED, YELLOW, PLAIN = "\x1b[1;31m", "\x1b[33m", "\x1b[0m"
+_HEADING = re.compile(r"^[a-z-]+ on .* \((error|warning)\)$|^racecheck: WARNING.*$", re.MULTILINE)
 
 
 def printable(text: str) -> str:
@@ -19,47 +27,55 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
-def short_path(path: str) -> str:
-    inside = os.getcwd().rstrip(os.sep) + os.sep
-    return path.removeprefix(inside).rpartition(f"site-packages{os.sep}")[2]
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _place(frame: Frame | Access) -> str:
+def some_of(names: Sequence[str], most: int = NAMES_SHOWN, separator: str = ", ") -> str:
+    return separator.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def place(frame: Frame | Access) -> str:
     return f"{short_path(frame.file)}:{frame.line} in {frame.function}"
 
 
-def _wrapped(text: str, width: int, indent: str = "  ") -> list[str]:
+def wrapped(text: str, width: int, indent: str = "", hanging: str = "  ") -> list[str]:
+    """A word stays whole, so that a long path can still be clicked."""
     return textwrap.wrap(
         printable(text),
-        max(width, 40),
+        max(width, NARROWEST),
         initial_indent=indent,
-        subsequent_indent=indent,
+        subsequent_indent=indent + hanging,
         break_long_words=False,
         break_on_hyphens=False,
     )
 
 
-def _access_lines(access: Access, knows_locks: bool) -> list[str]:
-    locks = ", ".join(access.locks) or "no lock"
-    holding = f", holding {locks}" if knows_locks else ""
-    lines = [f"  {access.op} by {access.thread}{holding}", f"    {_place(access)}"]
+def holding(finding: Finding, access: Access) -> str:
+    """A failed schedule does not know which locks were held."""
+    if finding.kind in SCHEDULE_KINDS and not access.locks:
+        return ""
+    return f"holding {', '.join(access.locks) or 'no lock'}"
+
+
+def _access_lines(finding: Finding, access: Access, width: int) -> list[str]:
+    heading = ", ".join(filter(None, [f"{access.op} by {access.thread}", holding(finding, access)]))
+    lines = [*wrapped(heading, width, "  ", "    "), *wrapped(place(access), width, "    ")]
     if access.source:
-        lines.append(f"      {access.source}")
-    lines += [f"    called from {_place(frame)}" for frame in access.stack[1 : 1 + CALLERS_SHOWN]]
-    lines += [f"    thread started at {_place(frame)}" for frame in access.thread_started[:1]]
-    return [printable(line) for line in lines]
+        source, room = f"      {printable(access.source)}", max(width, NARROWEST)
+        lines.append(source if len(source) <= room else f"{source[: room - 3]}...")
+    context = [f"called from {place(frame)}" for frame in access.stack[1 : 1 + CALLERS_SHOWN]]
+    context += [f"thread started at {place(frame)}" for frame in access.thread_started[:1]]
+    return lines + [line for text in context for line in wrapped(text, width, "    ")]
 
 
 def render_finding(finding: Finding, width: int = 100) -> str:
-    first, *others = finding.message.splitlines() or [""]
-    lines = [printable(f"{finding.kind} on {finding.location} ({finding.severity})"), *_wrapped(first, width)]
-    lines += [f"  {printable(line)}" for line in others]
+    lines = wrapped(f"{finding.kind} on {finding.location} ({finding.severity})", width, hanging="    ")
+    for paragraph in (*finding.message.split("\n"), finding.origin):
+        margin = " " * (2 + len(paragraph) - len(paragraph.lstrip(" ")))
+        lines += wrapped(paragraph.lstrip(" "), width, margin, "")
     for access in finding.accesses:
-        lines += ["", *_access_lines(access, finding.kind not in SCHEDULE_KINDS)]
+        lines += ["", *_access_lines(finding, access, width)]
     if finding.schedule:
         from racecheck.report.schedule import render_schedule
 
@@ -67,61 +83,71 @@ def render_finding(finding: Finding, width: int = 100) -> str:
     if finding.cure:
         # Later lines are commands to paste, which wrapping would break.
         advice, *commands = finding.cure.splitlines()
-        lines += ["", *_wrapped(advice, width), *(f"    {printable(line)}" for line in commands)]
+        lines += ["", *wrapped(advice, width, "  ", ""), *(f"    {printable(line)}" for line in commands)]
     return "\n".join(lines)
 
 
 def render_findings(findings: Sequence[Finding], width: int = 100) -> str:
     """In full for the first of each kind on a location; the others there get a line each."""
-    groups: dict[tuple[str, str, str | None], list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault((finding.kind, finding.location, finding.replay), []).append(finding)
+    groups: dict[tuple[str, ...], list[Finding]] = {}
+    for each in findings:
+        key = (each.kind, each.severity, each.location, each.replay or "", each.origin)
+        groups.setdefault(key, []).append(each)
     parts = []
     for first, *others in groups.values():
-        also = [f"  Also between {_places(each)}" for each in others if each.accesses]
+        elsewhere = dict.fromkeys(places(each) for each in others if places(each) != places(first))
+        also = [line for pair in elsewhere for line in wrapped(f"Also between {pair}", width, "  ")]
         parts.append("\n".join([render_finding(first, width), *also]))
     return "\n\n".join(parts)
 
 
-def _places(finding: Finding) -> str:
-    places = sorted({(short_path(access.file), access.line) for access in finding.accesses})
-    return printable(" and ".join(f"{file}:{line}" for file, line in places))
+def places(finding: Finding) -> str:
+    lines = sorted({(short_path(access.file), access.line) for access in finding.accesses})
+    return " and ".join(f"{file}:{line}" for file, line in lines)
 
 
-def one_line_each(findings: Iterable[Finding]) -> list[str]:
-    """A finding that several tests repeat is one line."""
-    repeats = Counter(
-        printable(f"{each.kind} on {each.location} at {_places(each)}".removesuffix(" at "))
-        for each in findings
-    )
-    return [line if count == 1 else f"{line} ({count} times)" for line, count in repeats.items()]
+def folded(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Groups of findings that differ only in their test, their threads or their key; errors first."""
+    groups: dict[tuple[object, ...], list[Finding]] = {}
+    for each in findings:
+        lines = sorted({(access.file, access.line) for access in each.accesses})
+        key = (each.severity, tuple(lines), each.kind, steady_location(each), each.replay or "")
+        groups.setdefault(key, []).append(each)
+    return [sorted(groups[key], key=lambda each: each.test or "") for key in sorted(groups)]
+
+
+def tests_of(group: Iterable[Finding]) -> list[str]:
+    return list(dict.fromkeys(each.test for each in group if each.test))
+
+
+def one_line(group: Sequence[Finding]) -> str:
+    first, tests = group[0], tests_of(group)
+    line = f"{first.kind} on {first.location} at {places(first)}".removesuffix(" at ")
+    return line + (f" (in {len(tests)} tests)" if len(tests) > 1 else "")
 
 
 def coverage_lines(report: Report) -> list[str]:
     """What was and was not checked."""
     packages = sorted({name.partition(".")[0] for name in report.instrumented})
     if packages:
-        more = f" and {len(packages) - NAMES_SHOWN} more" if len(packages) > NAMES_SHOWN else ""
-        lines = [
-            f"instrumented {counted(len(report.instrumented), 'module')}: {', '.join(packages[:NAMES_SHOWN])}{more}"
-        ]
+        lines = [f"instrumented {counted(len(report.instrumented), 'module')}: {some_of(packages)}"]
     else:
         lines = ["WARNING: no module was instrumented, so no access was checked"]
-    lines += [
-        f"not instrumented: {name}: {reason}" for name, reason in sorted(report.not_instrumented.items())
-    ]
+    lines += [f"not instrumented: {name}: {why}" for name, why in sorted(report.not_instrumented.items())]
     return [printable(line) for line in (*lines, *report.notes)]
 
 
 def tally(report: Report) -> str:
-    return f"{counted(len(report.errors), 'error')}, {counted(len(report.findings) - len(report.errors), 'warning')}"
+    errors = len(report.errors)
+    return f"{counted(errors, 'error')}, {counted(len(report.findings) - errors, 'warning')}"
 
 
 def exploration_line(search: Exploration) -> str:
     if search.strategy == "none":
         return printable("; ".join(search.notes))
     outcome = "all that differ" if search.exhaustive else "not all that there are"
-    line = f"searched {counted(search.schedules, 'schedule')} ({outcome}) with {search.strategy} in {search.seconds:.2f} s"
+    schedules = counted(search.schedules, "schedule")
+    line = f"searched {schedules} ({outcome}) with {search.strategy} in {search.seconds:.2f} s"
     return printable("; ".join([line, *search.notes]))
 
 
@@ -129,4 +155,15 @@ def render_report(report: Report, width: int = 100) -> str:
     """For a command: every finding in full, then what was checked."""
     findings = [render_findings(report.findings, width), ""] if report.findings else []
     account = [*map(exploration_line, report.explorations), *coverage_lines(report), tally(report)]
-    return "\n".join([*findings, *(f"racecheck: {line}" for line in account)])
+    return "\n".join(
+        [*findings, *(line for text in account for line in wrapped(f"racecheck: {text}", width))]
+    )
+
+
+def print_report(report: Report, stream: TextIO) -> None:
+    text = render_report(report, shutil.get_terminal_size((100, 24)).columns)
+    wanted = os.environ.get("FORCE_COLOR") or (stream.isatty() and os.environ.get("TERM") != "dumb")
+    if wanted and not os.environ.get("NO_COLOR"):
+        text = _HEADING.sub(lambda line: f"{RED if line[1] == 'error' else YELLOW}{line[0]}{PLAIN}", text)
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)

@@ -1,0 +1,186 @@
+"""The findings that a project has accepted, known by what survives edits, schedules and machines."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from racecheck.errors import UsageError
+from racecheck.findings.model import SCHEDULE_KINDS, Finding
+
+VERSION = 1
+OUTSIDE_TESTS = "(outside any test)"
+
+_ITEM = re.compile(r"\[.*\]$", re.DOTALL)
+_LINE = re.compile(r"(?<=\.py):\d+")
+_COMPREHENSION = re.compile(r"(\.<locals>)?\.?<(list|set|dict)comp>")  # a frame only on Python 3.11
+
+
+@cache
+def module_of(path: str) -> str:
+    """The same in a checkout and in site-packages."""
+    folder, name = os.path.split(os.path.splitext(path)[0])
+    parts = [] if name == "__init__" else [name]
+    while os.path.basename(folder) and os.path.exists(os.path.join(folder, "__init__.py")):
+        folder, name = os.path.split(folder)
+        parts.append(name)
+    return ".".join(reversed(parts))
+
+
+def steady_location(finding: Finding) -> str:
+    """Which key two threads meet on varies from run to run, and line numbers from edit to edit."""
+    if finding.kind == "failing-schedule" and finding.accesses:
+        return finding.accesses[0].source.partition("  #")[0] or _LINE.sub("", finding.location)
+    return _LINE.sub("", _ITEM.sub("", finding.location))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One kind of finding on one location, among a set of functions."""
+
+    kind: str
+    severity: str
+    location: str
+    functions: frozenset[str]
+    tests: frozenset[str]
+
+    @classmethod
+    def of(cls, finding: Finding) -> Entry:
+        accesses = finding.accesses[:1] if finding.kind == "failing-schedule" else finding.accesses
+        functions = frozenset(
+            f"{module_of(each.file)}:{_COMPREHENSION.sub('', each.function) or '<module>'}"
+            for each in accesses
+        )
+        tests = frozenset({finding.test or OUTSIDE_TESTS})
+        return cls(finding.kind, finding.severity, steady_location(finding), functions, tests)
+
+    @property
+    def modules(self) -> set[str]:
+        return {function.rpartition(":")[0] for function in self.functions}
+
+    def covers(self, other: Entry) -> bool:
+        if self.location != other.location or not other.functions <= self.functions:
+            return False
+        if self.kind in SCHEDULE_KINDS:
+            return self.kind == other.kind and other.tests <= self.tests
+        # A schedule that hides a known error may still show its accesses, as a warning.
+        milder = (self.severity, other.severity) == ("error", "warning")
+        return milder or (self.kind, self.severity) == (other.kind, other.severity)
+
+    def touches(self, other: Entry) -> bool:
+        alike = (self.kind, self.severity, self.location) == (other.kind, other.severity, other.location)
+        return alike and (self.functions == other.functions or bool(self.functions & other.functions))
+
+    def joined(self, other: Entry) -> Entry:
+        return replace(self, functions=self.functions | other.functions, tests=self.tests | other.tests)
+
+
+Checked = Callable[[Entry, str], bool]
+"""Whether this run would have seen the entry again in that test."""
+
+
+class Baseline:
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self._at: dict[str, list[Entry]] = {}
+        for entry in entries:
+            self._add(entry)
+
+    @property
+    def entries(self) -> list[Entry]:
+        entries = (entry for group in self._at.values() for entry in group)
+        return sorted(entries, key=lambda e: (sorted(e.functions), e.location, e.kind, e.severity))
+
+    def _add(self, entry: Entry) -> None:
+        """Which two of several racing functions meet varies, so overlapping pairs are one entry."""
+        group = self._at.setdefault(entry.location, [])
+        for other in [each for each in group if each.touches(entry)]:
+            group.remove(other)
+            entry = entry.joined(other)
+        group.append(entry)
+
+    def _covering(self, seen: Entry) -> list[Entry]:
+        return [entry for entry in self._at.get(seen.location, ()) if entry.covers(seen)]
+
+    def accepts(self, finding: Finding) -> bool:
+        return bool(self._covering(Entry.of(finding)))
+
+    def stale(self, findings: Iterable[Finding], checked: Checked) -> list[Entry]:
+        """The entries that this run could have met and did not."""
+        met = {entry for finding in findings for entry in self._covering(Entry.of(finding))}
+        return [
+            entry
+            for entry in self.entries
+            if entry not in met and all(checked(entry, test) for test in entry.tests)
+        ]
+
+    def updated(self, findings: Iterable[Finding], checked: Checked) -> Baseline:
+        """With `findings`, and without what was checked for and is gone. All else stays."""
+        seen = [Entry.of(finding) for finding in findings]
+        tests = {entry: {test for test in entry.tests if not checked(entry, test)} for entry in self.entries}
+        for each in seen:
+            for entry in self._at.get(each.location, ()):
+                if entry.covers(each) or entry.touches(each):
+                    tests[entry] |= each.tests
+        kept = [replace(entry, tests=frozenset(left)) for entry, left in tests.items() if left]
+        return Baseline([*kept, *(each for each in seen if not self._covering(each))])
+
+    def to_text(self) -> str:
+        entries = [
+            {
+                "kind": entry.kind,
+                "severity": entry.severity,
+                "location": entry.location,
+                "functions": sorted(entry.functions),
+                "tests": sorted(entry.tests),
+            }
+            for entry in self.entries
+        ]
+        return json.dumps({"version": VERSION, "baseline": entries}, indent=2) + "\n"
+
+
+def read_baseline(path: Path) -> Baseline:
+    def refuse(reason: str) -> UsageError:
+        return UsageError(f"cannot use the baseline {path}: {reason}")
+
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise refuse(str(error.strerror)) from None
+    if not content.strip():
+        return Baseline()
+    if re.search(rb"^<{7} ", content, re.MULTILINE):
+        raise refuse("it has an unresolved merge conflict")
+    try:
+        data = json.loads(content)
+    except ValueError as error:
+        raise refuse(f"it is not JSON ({error})") from None
+    version = data.get("version") if isinstance(data, dict) else None
+    if type(version) is int and version > VERSION:
+        raise refuse(f"it has version {version}, which needs a newer racecheck")
+    if version != VERSION or not isinstance(data.get("baseline"), list):
+        is_report = version is not None and "findings" in data
+        raise refuse("it is a report, not a baseline" if is_report else "racecheck did not write it")
+    for number, entry in enumerate(data["baseline"], 1):
+        if key := _wrong_key(entry):
+            raise refuse(f"entry {number} has no valid {key!r}")
+    return Baseline(
+        Entry(e["kind"], e["severity"], e["location"], frozenset(e["functions"]), frozenset(e["tests"]))
+        for e in data["baseline"]
+    )
+
+
+def _wrong_key(entry: Any) -> str | None:
+    fields = entry if isinstance(entry, dict) else {}
+    for key in ("kind", "severity", "location"):
+        if not isinstance(fields.get(key), str):
+            return key
+    for key in ("functions", "tests"):
+        if not isinstance(fields.get(key), list) or not all(isinstance(each, str) for each in fields[key]):
+            return key
+    return None

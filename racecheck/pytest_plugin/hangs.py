@@ -1,0 +1,90 @@
+"""When pytest-timeout ends a test, says who holds and who waits for each lock."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from racecheck.pytest_plugin.collecting import Collector
+from racecheck.pytest_plugin.detecting import DetectPlugin
+from racecheck.report import terminal
+from racecheck.report.locks import describe_locks
+
+TITLE = "racecheck: locks when the test timed out"
+
+
+class HangPlugin:
+    """pytest-timeout has no hook for the moment that a timer fires, so this wraps two of its functions."""
+
+    def __init__(self, config: pytest.Config, collector: Collector, detecting: DetectPlugin) -> None:
+        self._config, self._collector, self._detecting = config, collector, detecting
+        self._item: pytest.Item | None = None
+        self._locks = ""
+
+    def pytest_sessionstart(self) -> None:
+        module = sys.modules.get("pytest_timeout")
+        if not hasattr(module, "timeout_sigalrm") or not hasattr(module, "dump_stacks"):
+            return
+        on_signal, dump_stacks = vars(module)["timeout_sigalrm"], vars(module)["dump_stacks"]
+
+        def look_then_fail(*args: Any, **keywords: Any) -> None:
+            __tracebackhide__ = True
+            locks = self._describe()  # The failure will release the main thread's locks.
+            try:
+                on_signal(*args, **keywords)
+            except pytest.fail.Exception:
+                self._locks = locks
+                raise
+
+        def dump_stacks_and_locks(writer: Any) -> None:
+            dump_stacks(writer)
+            if threading.current_thread() is not threading.main_thread():
+                self._last_words(writer)
+
+        patches = pytest.MonkeyPatch()
+        patches.setattr(module, "timeout_sigalrm", look_then_fail)
+        patches.setattr(module, "dump_stacks", dump_stacks_and_locks)
+        self._config.add_cleanup(patches.undo)
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item) -> None:
+        self._item = item
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        locks, self._locks = self._locks, ""
+        # Not `report.sections`, which `--show-capture` hides.
+        if locks and hasattr(report.longrepr, "addsection"):
+            getattr(report.longrepr, "addsection")(TITLE, locks)  # noqa: B009
+        elif locks:
+            report.sections.append((TITLE, locks))
+        return report
+
+    def _describe(self) -> str:
+        width = self._collector.width
+        return "\n".join(
+            line for text in describe_locks() for line in terminal.wrapped(text, width, hanging="    ")
+        )
+
+    def _last_words(self, writer: Any) -> None:
+        """The thread method is about to end the process, with no summary."""
+        collector, item = self._collector, self._item
+        assert item
+        locks = self._describe()
+        if collector.is_worker:  # whose standard output goes nowhere
+            os.write(2, f"\n{TITLE} ({terminal.printable(item.nodeid)})\n{locks}\n".encode())
+            return
+        writer.sep("~", title=TITLE)
+        writer.line(locks)
+        self._detecting.hand_over(item)
+        collector.note(f"WARNING: {item.nodeid} timed out, which ended the run")
+        collector.counts["unfinished"] += 1
+        collector.pytest_sessionfinish(item.session)
+        if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
+            collector.pytest_terminal_summary(reporter)

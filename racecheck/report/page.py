@@ -1,0 +1,195 @@
+"""One HTML page that needs no script and no other file. It is built as a tree, so text stays text."""
+
+from __future__ import annotations
+
+import linecache
+import textwrap
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from xml.etree.ElementTree import Element, tostring
+
+import racecheck
+from racecheck.findings.model import SCHEDULE_KINDS, Access, Finding, Frame, Report, Step
+from racecheck.report import terminal
+from racecheck.report.page_style import STYLE
+from racecheck.report.paths import short_path
+
+LINES_AROUND = 2
+FINDINGS_OPEN = 20
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def tag(name: str, /, *children: Element | str | None, **attributes: str) -> Element:
+    """`name` is `element.class.class`."""
+    name, *classes = name.split(".")
+    element = Element(name, {key.replace("_", "-"): value for key, value in attributes.items()})
+    if classes:
+        element.set("class", " ".join(classes))
+    for child in children:
+        if isinstance(child, Element):
+            element.append(child)
+        elif child and len(element):
+            element[-1].tail = (element[-1].tail or "") + terminal.printable(child)
+        elif child:
+            element.text = (element.text or "") + terminal.printable(child)
+    return element
+
+
+class _Timeline:
+    """A grid with a column for each thread, and time running down."""
+
+    def __init__(self, threads: Sequence[str]) -> None:
+        self._cells = [tag("div.thread", name, style=f"grid-area:1/{n}") for n, name in enumerate(threads, 1)]
+        self._lanes, self._row = len(threads), 1
+
+    def next_row(self) -> None:
+        self._row += 1
+
+    def put(self, cell: Element, lane: int, last_lane: int | None = None) -> None:
+        last = lane if last_lane is None else last_lane
+        cell.set("style", f"grid-area:{self._row}/{lane + 1}/auto/{last + 2};--span:{last - lane + 1}")
+        self._cells.append(cell)
+
+    def element(self) -> Element:
+        lanes = [tag("div.lane", style=f"grid-area:1/{n}/{self._row + 1}") for n in range(1, self._lanes + 1)]
+        return tag("div.scroll", tag("div.timeline", *lanes, *self._cells, style=f"--lanes:{self._lanes}"))
+
+
+def _place(place: Access | Frame | Step, root: Path) -> str:
+    return f"{short_path(place.file, root)}:{place.line} in {place.function}"
+
+
+def _source(access: Access) -> Element:
+    """The lines around are shown only if the file still says what ran."""
+    lines, first = [access.source], access.line
+    if access.source and linecache.getline(access.file, access.line).strip() == access.source:
+        first = max(1, access.line - LINES_AROUND)
+        around = linecache.getlines(access.file)[first - 1 : access.line + LINES_AROUND]
+        lines = textwrap.dedent("".join(around).expandtabs(4)).rstrip().split("\n")
+    rows = [
+        tag("div.line.hit" if n == access.line else "div.line", tag("span.number", str(n)), tag("code", text))
+        for n, text in enumerate(lines, first)
+        if access.source
+    ]
+    return tag("div.source", *rows)
+
+
+def _access(finding: Finding, index: int, anchor: str, root: Path) -> Element:
+    access, count = finding.accesses[index], len(finding.accesses)
+    held = [tag("span.lock", f"holds {name}") for name in access.locks]
+    if not held and finding.kind not in SCHEDULE_KINDS:
+        held = [tag("span.lock.none", "holds no lock")]
+    other = (index + 1) % count
+    link = f"{finding.accesses[other].op} by {finding.accesses[other].thread}"
+    return tag(
+        "div.access",
+        tag("p", tag("b", access.op), " ", *held),
+        tag("p.place", _place(access, root)),
+        _source(access),
+        *(tag("p.place", f"called from {_place(frame, root)}") for frame in access.stack[1:]),
+        tag("p", tag("a.other", f"Go to the {link}", href=f"#{anchor}-{other}")) if count > 1 else None,
+        id=f"{anchor}-{index}",
+    )
+
+
+def _accesses(finding: Finding, anchor: str, root: Path) -> Element:
+    # Two threads may share a name; one thread races with itself only in its own loop.
+    own_loop = finding.kind == "mutated-while-iterating" and "its own loop" in finding.message
+    lanes = [0 if own_loop else index for index in range(len(finding.accesses))]
+    heads = finding.accesses[: lanes[-1] + 1]
+    timeline = _Timeline([access.thread for access in heads])
+    timeline.next_row()
+    for lane, access in enumerate(heads):
+        for frame in access.thread_started[:1]:
+            timeline.put(tag("div.started.place", f"started at {_place(frame, root)}"), lane)
+    relation = "during the loop" if own_loop else "in no fixed order"
+    relation = "in opposite orders" if finding.kind == "lock-order" else relation
+    for index, lane in enumerate(lanes):
+        if finding.kind not in SCHEDULE_KINDS or not index:
+            timeline.next_row()
+        if finding.kind not in SCHEDULE_KINDS and index:
+            timeline.put(tag("div.link", tag("span", relation)), lanes[index - 1], lane)
+            timeline.next_row()
+        timeline.put(_access(finding, index, anchor, root), lane)
+    return timeline.element()
+
+
+def _schedule(finding: Finding, root: Path) -> Element:
+    threads = list(dict.fromkeys(step.thread for step in finding.schedule))
+    ends = {(access.thread, access.file, access.line) for access in finding.accesses}
+    timeline = _Timeline(threads)
+    for key, group in groupby(finding.schedule, lambda step: (step.thread, step.file, step.line)):
+        steps = list(group)
+        first = steps[0]
+        if first.switch:
+            timeline.next_row()
+            timeline.put(tag("div.switch", tag("span", first.switch)), 0, len(threads) - 1)
+        timeline.next_row()
+        cell = tag(
+            "div.step.hit" if key in ends else "div.step",
+            tag("p.place", _place(first, root)) if first.file else None,
+            tag("code", first.source) if first.source else None,
+            *(tag("p", step.action) for step in steps),
+        )
+        timeline.put(cell, threads.index(first.thread))
+    return timeline.element()
+
+
+def _finding(group: Sequence[Finding], number: int, root: Path) -> Element:
+    finding, anchor, tests = group[0], f"finding-{number}", terminal.tests_of(group)
+    advice, *commands = finding.cure.splitlines() or [""]
+    severity = finding.severity
+    element = tag(
+        f"details.finding.{severity}",
+        tag("summary", tag("span.badge", severity), f" {finding.kind} on ", tag("code", finding.location)),
+        *(tag("p.message", line) for line in (*finding.message.split("\n"), finding.origin) if line),
+        tag("p.place", f"in {terminal.some_of(tests)}") if tests else None,
+        _accesses(finding, anchor, root) if finding.accesses else None,
+        *([tag("h3", "The schedule"), _schedule(finding, root)] if finding.schedule else []),
+        tag("p.cure", advice) if advice else None,
+        *(tag("pre.command", command) for command in commands),
+        id=anchor,
+    )
+    if number <= FINDINGS_OPEN:
+        element.set("open", "")
+    return element
+
+
+def _listing(title: str, lines: Sequence[str], shown: bool) -> Element | None:
+    items = [tag("li.alarm" if line.startswith(terminal.ALARMS) else "li", line) for line in lines]
+    element = tag("details.account", tag("summary", title), tag("ul", *items))
+    if shown:
+        element.set("open", "")
+    return element if lines else None
+
+
+def render_page(report: Report) -> str:
+    searches = [
+        ": ".join(filter(None, [each.test, terminal.exploration_line(each)])) for each in report.explorations
+    ]
+    accepted = [
+        f"{terminal.one_line(group)}, by the {group[0].accepted_by[0]}"
+        for group in terminal.folded(report.accepted)
+    ]
+    title, style = f"racecheck: {terminal.tally(report)}", Element("style")
+    style.text = STYLE
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", title),
+        style,
+    )
+    groups = terminal.folded(report.findings)
+    body = tag(
+        "body",
+        tag("h1", title),
+        _listing("What was checked", terminal.coverage_lines(report), shown=True),
+        _listing("Searches", searches, shown=len(searches) <= 5),
+        _listing("Accepted findings", accepted, shown=False),
+        *(_finding(group, number, report.root) for number, group in enumerate(groups, 1)),
+        tag("footer", f"racecheck {racecheck.__version__}"),
+    )
+    return f"<!doctype html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
