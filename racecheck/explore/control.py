@@ -57,7 +57,7 @@ class Control:
         self.random_state: tuple[Any, ...] | None = None
         self.excepthook = threading.excepthook
         self._hooks = Hooks()
-        self._watchdog = Watchdog(self)
+        self.watchdog = Watchdog(self)
         self._thread_counter = vars(threading)["_counter"]
         self._left_threads = False
         self._outer: Control | None = None
@@ -91,7 +91,7 @@ class Control:
         finally:
             _core.observe(None)
             _native.track_ages(False)
-            self._watchdog.stop()
+            self.watchdog.stop()
             self._hooks.remove()
             if self.random_state:
                 random.setstate(self.random_state)
@@ -156,11 +156,7 @@ class Control:
         if self.reset:
             self.journal.find_caches()
         if not self._outer:
-            self._watchdog.start()
-
-    @staticmethod
-    def start_hidden_thread(function: Callable[[], None]) -> None:
-        _thread.start_new_thread(function, ())
+            self.watchdog.start()
 
     def uses_old_channel(self, runtime: Runtime, channel: str) -> bool:
         """An old thread may be at the other end of an old queue or event. Returns whether there is one."""

@@ -57,6 +57,8 @@ def _waiting(runtime: Runtime, task: Task) -> tuple[str, Access]:
         doing = f"waits for {target.name} to end"
     elif verb == "spin":
         doing = "spins on a value that no thread changes"
+    elif verb == "loop":
+        doing = "goes round one loop without end"
     elif verb == "sleep":
         doing = "sleeps"
     elif call and (holder is None or holder is task):

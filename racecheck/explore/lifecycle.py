@@ -103,6 +103,8 @@ def _retire(runtime: Runtime, task: Task) -> None:
         task.shadow.end()
     if task.thread:
         mark_ended(task.thread)
+        # The program may look at when its thread objects die.
+        task.last_name, task.thread = task.name, None
 
 
 def joined(runtime: Runtime, task: Task) -> None:

@@ -27,6 +27,7 @@ Labeller = Callable[[FrameType], str]
 
 MOST_ROWS = 200
 MOST_REMEMBERED = 50_000
+MOST_STEPS_TOLD = 200_000
 LONGEST_VALUE = 40
 _UNSET = object()
 _SYNC_WORDS = {
@@ -71,6 +72,8 @@ class Narrator:
         self._written: tuple[_Row, Callable[[], object]] | None = None
 
     def access(self, task: Task, site: _core.Site | None, target: Any, key: Any, effect: int) -> None:
+        if len(self.runtime.trace) > MOST_STEPS_TOLD:
+            return
         level = _native.set_level(OFF)
         self._settle()
         frame = sys._getframe(2)
@@ -164,6 +167,11 @@ class Narrator:
         """The last step at or before `index`."""
         step = next((row.step for row in reversed(self._rows) if row.index <= index), None)
         return f"{step.thread} {step.action} ({step.file}:{step.line})" if step else "the start of the test"
+
+    def every_step(self) -> tuple[Step, ...]:
+        """With nothing left out, for a caller that chooses among them itself."""
+        self._settle()
+        return tuple(row.step for row in self._rows)
 
     def steps(self) -> tuple[Step, ...]:
         """The steps that threads share, and at the end how the schedule failed."""

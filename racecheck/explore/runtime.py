@@ -40,6 +40,7 @@ from racecheck.explore.events import (
     Event,
     Key,
 )
+from racecheck.explore.overrun import Overrun
 from racecheck.explore.spinning import Lap, completes_a_lap
 from racecheck.explore.tasks import (
     CONCURRENT,
@@ -112,7 +113,7 @@ class Runtime:
         self.main = self.current = lifecycle.main_task(getcurrent())
         self.tasks = [self.main]
         self.live = [self.main]
-        self.by_thread: dict[int, Task] = {}
+        self.by_thread: dict[tuple[int, int | None], Task] = {}
         self.clock_origins: dict[object, float] = {}
         self.holders: dict[int, tuple[Any, Task]] = {}
         self.trace: list[Event] = []
@@ -127,6 +128,7 @@ class Runtime:
         self._numbers = self.objects.numbers
         self._observer = _native.observer(control.journal.before_write, self.access, _READ_EFFECTS)
         self._turn_ends = turns.QUANTUM
+        self._overrun = Overrun()
         strategy.begin()
         self.stops = strategy.stops
         self.next_stop = min(strategy.next_stop, self._turn_ends)
@@ -429,7 +431,8 @@ class Runtime:
             return task
         if index >= self._turn_ends:
             task.yielding = True
-            self._check_length(index)
+        if index >= self._overrun.next_check and not self.closing:
+            self._overrun.check(self, task)
         if self.closing or self.interrupt:
             return None
         candidates, default = turns.options(self, task)
@@ -445,15 +448,8 @@ class Runtime:
                 self.listener.switch(task, chosen, default)
             task.yielding = False
         self.stops = self.strategy.stops
-        self.next_stop = min(self.strategy.next_stop, self._turn_ends)
+        self.next_stop = min(self.strategy.next_stop, self._turn_ends, self._overrun.next_check)
         return chosen
-
-    def _check_length(self, index: int) -> None:
-        if self.returned_at < inf and index - self.idle_mark >= turns.QUANTUM:
-            if all(each.daemon or each.wait for each in self.live) or index >= turns.MOST_STEPS:
-                self.cut_off("a thread was still running long after the test had returned")
-        elif index >= turns.MOST_STEPS:
-            self.cut_off(f"a schedule was cut off after {turns.MOST_STEPS:,} steps, before the test ended")
 
     def hand_over(self, task: Task, chosen: Task) -> None:
         self.current = chosen

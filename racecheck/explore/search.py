@@ -186,7 +186,7 @@ class Search:
         while self._goes_on_after(strategy, runtime):
             elapsed = _clock() - self._began
             if elapsed >= seconds or result.schedules == options.schedules:
-                self.note(f"the budget was spent after {result.schedules:,} schedules; others may still fail")
+                self.note("the budget was spent, and other schedules may still fail")
                 break
             if self._progress and elapsed >= next_progress:
                 next_progress = elapsed + SECONDS_BETWEEN_PROGRESS

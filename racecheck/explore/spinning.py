@@ -22,19 +22,19 @@ _BY_VALUE = frozenset({int, float, str})
 def completes_a_lap(task: Task, place: int, frame: FrameType, index: int) -> bool:
     """Called before a step at the task's anchor, or when its quiet spell reaches `spin_check`."""
     if place == task.anchor and task.quiet:
-        if _local_state(frame) == task.anchor_state:
+        if local_state(frame) == task.anchor_state:
             task.stalls += 1
             return True
         if index - task.anchor_index > task.spin_check // 4:
             task.anchor = -1
     if task.quiet >= task.spin_check:
         task.spin_check = 2 * task.quiet + 2
-        task.anchor, task.anchor_index, task.anchor_state = place, index, _local_state(frame)
+        task.anchor, task.anchor_index, task.anchor_state = place, index, local_state(frame)
         task.stalls = 0
     return False
 
 
-def _local_state(innermost: FrameType) -> list[object]:
+def local_state(innermost: FrameType) -> list[object]:
     state: list[object] = []
     frame: FrameType | None = innermost
     for _ in range(DEEPEST_STACK):

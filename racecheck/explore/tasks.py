@@ -72,6 +72,7 @@ class Task:
     aborts = 0
     late_wakes = 0
     thread: threading.Thread | None = None
+    last_name = ""
     locals: object = None
     shadow: _core.Thread | None = None
     runner: greenlet
@@ -97,7 +98,7 @@ class Task:
 
     @property
     def name(self) -> str:
-        return self.thread.name if self.thread else f"thread {self.number}"
+        return self.thread.name if self.thread else self.last_name or f"thread {self.number}"
 
     def frame(self, running: FrameType) -> FrameType | None:
         """Its innermost frame, which is `running` unless it is paused."""

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 QUANTUM = 20_000
 """Steps after which a thread that never blocks gives way."""
-MOST_STEPS = 3_000_000
 STEPS_IN_A_SECOND_ASLEEP, STEPS_IN_A_SECOND_OF_TIMEOUT = 20_000, 200_000
 MOST_IDLE_JUMPS = 10_000
 MOST_STALLS = 300
@@ -114,8 +113,8 @@ def _jump(runtime: Runtime, earliest: Task, draining: bool) -> Task | None:
     if not draining and not runtime.wrote_since(runtime.idle_mark):
         runtime.stuck(failures.stuck(runtime, "livelock"))
         return None
-    if draining or runtime.idle_jumps >= 10 * MOST_IDLE_JUMPS:
-        runtime.cut_off(f"a schedule was cut off after {runtime.idle_jumps:,} sleeps and timeouts")
+    if draining:
+        runtime.cut_off("a thread kept waking long after the test had returned")
         return None
     runtime.idle_mark = len(runtime.trace)
     return earliest

@@ -18,6 +18,7 @@ from types import SimpleNamespace
 import pytest
 
 import racecheck
+from racecheck.explore import overrun
 from support.exploring import failure_of, passes_exhaustively, run_all
 
 MODULE_LOCK = Lock()
@@ -289,6 +290,26 @@ def test_a_spin_that_nothing_ends_is_a_livelock():
         run_all(wait)
 
     assert failure_of(program).kind == "livelock"
+
+
+def test_an_endless_loop_that_writes_is_a_livelock_and_a_long_one_is_not(monkeypatch):
+    monkeypatch.setattr(overrun, "MOST_STEPS", 20_000)
+
+    def endless(state):
+        while not state.ready:
+            state.tries += 1
+
+    def long(state):
+        for _ in range(20_000):
+            state.tries += 1
+
+    def search(loop):
+        return racecheck.explore(lambda: run_all(lambda: loop(SimpleNamespace(ready=False, tries=0))))
+
+    assert [finding.kind for finding in search(endless).findings] == ["livelock"]
+    result = search(long)
+    assert result.findings == []
+    assert "on real threads, because it is too long" in result.notes[0]
 
 
 # Endings.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
 
 TICK = 1e-6
-READINGS_BEFORE_HURRYING = 50
+READINGS_BEFORE_HURRYING = 500
 LONGEST_TICK = 0.01
 
 

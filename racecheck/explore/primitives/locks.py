@@ -37,6 +37,7 @@ def install(hooks: Hooks) -> None:
     hooks.builtin(LockType, "acquire acquire_lock __enter__", DORMANT, partial(_acquire, _lock_is_free))
     hooks.builtin(LockType, "release release_lock __exit__", DORMANT, _release)
     hooks.builtin(RLock, "_is_owned", SOLO, _is_owned)
+    hooks.builtin(RLock, "_recursion_count", SOLO, _recursion_count)
     hooks.builtin(RLock, "locked", CONCURRENT, partial(_query, "reentrant locked"))
     hooks.builtin(RLock, "acquire __enter__", DORMANT, partial(_acquire, _rlock_is_free))
     hooks.builtin(RLock, "release __exit__ _release_save", DORMANT, _release_reentrant)
@@ -145,6 +146,10 @@ def _acquire_restore(real: Function) -> Function:
 def _is_owned(real: Function) -> Function:
     _real["owned"] = real
     return lambda lock: _is_mine(active.runtime, lock)
+
+
+def _recursion_count(real: Function) -> Function:
+    return lambda lock: real(lock) if _is_mine(active.runtime, lock) else 0
 
 
 def _query(name: str, real: Function) -> Function:

@@ -33,6 +33,7 @@ def install(hooks: Hooks) -> None:
     hooks.attribute(threading.Thread, "is_alive", _is_alive)
     hooks.builtin(_thread, "start_new_thread start_new start_joinable_thread", DORMANT, _start_bare)
     hooks.builtin(_thread, "get_ident", SOLO, lambda real: lambda: active.runtime.current.ident)
+    hooks.builtin(_thread, "_count", DORMANT, _count)
     hooks.builtin(_thread, "get_native_id", SOLO, _native_id)
 
 
@@ -62,13 +63,18 @@ def _start(real: Function) -> Function:
         vars(thread).update(_ident=task.ident, _native_id=task.ident)
         thread._started._flag = True
         _running[task.ident] = thread
-        runtime.by_thread[id(thread)] = task
+        runtime.by_thread[id(thread), task.ident] = task
         if "_tstate_lock" in vars(thread):
             # Before 3.13, a started thread with no lock must be marked as stopped.
             thread._tstate_lock = _HELD
         return None
 
     return start
+
+
+def _key(thread: threading.Thread) -> tuple[int, int | None]:
+    """The address alone may have been that of an earlier thread."""
+    return id(thread), vars(thread).get("_ident")
 
 
 def _bootstrap(runtime: Runtime, thread: threading.Thread, context: contextvars.Context | None) -> None:
@@ -105,7 +111,7 @@ def _join(real: Function) -> Function:
         if not _native.level():
             return real(thread, timeout)
         runtime = active.runtime
-        task = runtime.by_thread.get(id(thread))
+        task = runtime.by_thread.get(_key(thread))
         if task is None or task is runtime.current:
             if task is None and thread.ident in _running and thread is not threading.current_thread():
                 runtime.leaves_control(f"it joins {thread.name}, a thread that is older than the test")
@@ -122,7 +128,7 @@ def _join(real: Function) -> Function:
 def _is_alive(real: Function) -> Function:
     @wraps(real)
     def is_alive(thread: Any) -> Any:
-        task = active.runtime.by_thread.get(id(thread)) if _native.level() else None
+        task = active.runtime.by_thread.get(_key(thread)) if _native.level() else None
         if task is None:
             return real(thread)
         active.runtime.step("is_alive", task, SYNC, _getframe(1), _is_done)
@@ -131,6 +137,10 @@ def _is_alive(real: Function) -> Function:
         return not task.done
 
     return is_alive
+
+
+def _count(real: Function) -> Function:
+    return lambda: real() - active.runtime.control.watchdog.threads + len(active.runtime.live) - 1
 
 
 def _native_id(real: Function) -> Function:

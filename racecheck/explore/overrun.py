@@ -1,0 +1,60 @@
+"""Ends a schedule that goes on and on, and tells an endless loop from a test that is merely long."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from racecheck.explore import failures
+from racecheck.explore.spinning import local_state
+from racecheck.explore.tasks import Task, Wait, never
+from racecheck.explore.turns import QUANTUM
+
+if TYPE_CHECKING:
+    from racecheck.explore.runtime import Runtime
+
+MOST_STEPS = 1_500_000
+MOST_SECONDS = 15.0
+STEPS_WATCHED = 2_000
+
+
+class Overrun:
+    next_check = QUANTUM
+    _began = 0.0
+    _watched_from = 0
+
+    def __init__(self) -> None:
+        self._anchors: dict[Task, object] = {}
+        self._looping: set[Task] = set()
+
+    def check(self, runtime: Runtime, task: Task) -> None:
+        index = len(runtime.trace)
+        self.next_check = index + QUANTUM
+        self._began = self._began or time.process_time()
+        if self._watched_from:
+            self._watch(runtime, task, index)
+        elif runtime.main.wait and runtime.main.wait.verb == "drain":
+            only_daemons = all(each.daemon or each.wait for each in runtime.live)
+            if index - runtime.idle_mark >= (QUANTUM if only_daemons else MOST_STEPS):
+                runtime.cut_off("a thread was still running long after the test had returned")
+        elif index >= MOST_STEPS or time.process_time() - self._began >= MOST_SECONDS:
+            self._watched_from = self.next_check = index
+
+    def _watch(self, runtime: Runtime, task: Task, index: int) -> None:
+        """If each running thread comes back to the same local values, none is working through anything."""
+        self.next_check = index + 1
+        state = (task.place, local_state(sys._getframe()))
+        if task not in self._anchors:
+            self._anchors[task] = state
+        elif self._anchors[task] == state:
+            self._looping.add(task)
+        if index - self._watched_from < STEPS_WATCHED:
+            return
+        runtime.closing = True
+        if index >= MOST_STEPS and self._looping == self._anchors.keys():
+            for each in self._looping:
+                each.wait = Wait("loop", None, never)
+            runtime.stuck(failures.stuck(runtime, "livelock"))
+        else:
+            runtime.escape = f"it is too long to control: it had not ended after {index:,} steps"

@@ -1,0 +1,86 @@
+"""Searches a command's own scenario, whose schedule the command will retell in its own words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+
+from racecheck.detect.detector import detector
+from racecheck.errors import UsageError
+from racecheck.explore.api import run_search, show_progress
+from racecheck.explore.narrate import Labeller, Narrator
+from racecheck.explore.options import Options
+from racecheck.explore.search import Result, Search
+from racecheck.explore.strategies.replay import Replay
+from racecheck.explore.tokens import Token, subject_of
+from racecheck.findings.model import Finding, Step
+from racecheck.instrument.session import instrumenter
+
+
+class _Raced(AssertionError):
+    """Makes a race fail its schedule, so that the schedule is shrunk like any other."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.message)
+        self.finding = finding
+
+
+def search_scenario(
+    scenario: Callable[[], object],
+    options: Options,
+    *,
+    subject: str,
+    replay_command: Callable[[str], str],
+    races: Callable[[Finding], bool] | None,
+    label: Labeller | None,
+) -> Result:
+    if options.replay is not None and Token.parse(options.replay).subject not in (0, subject_of(subject)):
+        raise UsageError(f"the replay token is not for {subject}; use the whole command that came with it")
+
+    def body() -> None:
+        try:
+            scenario()
+        finally:
+            # A race outranks the exception that it may have caused.
+            if races and (race := next(filter(races, detector.findings()), None)):
+                raise _Raced(race)
+
+    def forget_races() -> None:
+        if races:
+            detector.checkpoint()
+            detector.findings()
+
+    instrumenter.include(scenario)
+    with ExitStack() as cleanup:
+        if races:
+            detector.start()
+            cleanup.callback(detector.stop)
+            cleanup.callback(forget_races)
+        search = Search(
+            body,
+            options,
+            subject=subject,
+            replay_command=replay_command,
+            before_schedule=forget_races,
+            progress=show_progress,
+        )
+        result = run_search(search, scenario)
+        if search.failure and (token := result.findings[0].replay):
+            found = result.findings[0]
+            if isinstance(raced := search.failure.exception, _Raced):
+                found = replace(raced.finding, replay=token, cure=found.cure)
+            forget_races()
+            result.findings[0] = replace(found, schedule=_every_step(search, body, token, label))
+    return result
+
+
+def _every_step(
+    search: Search, body: Callable[[], None], token: str, label: Labeller | None
+) -> tuple[Step, ...]:
+    narrator = Narrator(label)
+    with search.control as control:
+        narrator.runtime = runtime = control.begin(Replay(Token.parse(token).switches), narrator)
+        runtime.call(body)
+        control.end(runtime)
+    return narrator.every_step()
