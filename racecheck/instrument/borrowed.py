@@ -25,11 +25,9 @@ HOUSEKEEPING = {"__init__", "_commit_removals"}
 
 def _prune(tree: ast.Module, source: bytes, path: str) -> None:
     wanted = {name for names in CLASSES.values() for name in names}
-    imports = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Import | ast.ImportFrom) and node.col_offset <= 4
-    ]
+    # The compiler treats a call on an imported name specially, so the imports stay.
+    statements = [each for node in tree.body for each in (node.body if isinstance(node, ast.Try) else [node])]
+    imports = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
     tree.body = [
         *imports,
         *(node for node in tree.body if isinstance(node, ast.ClassDef) and node.name in wanted),

@@ -18,8 +18,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from racecheck.findings import touches
 from racecheck.instrument.rewrite import GATE, PLACEHOLDER, SiteFields, rewrite
-from racecheck.shadow import _core
+from racecheck.shadow import _core, effects
 from racecheck.shadow.effects import Mark
 
 CACHE_SUFFIX = ".racecheck"
@@ -40,11 +41,9 @@ PLAIN = Dialect()
 @cache
 def _rewriter_version() -> bytes:
     here = Path(__file__)
-    sources = [here.with_name(f"{name}.py") for name in ("scopes", "escapes", "intents", "flow", "rewrite", "compiling")]
-    sources += [here.parents[1] / "shadow" / "effects.py", here.parents[1] / "findings" / "touches.py"]
-    return source_hash(
-        MAGIC_NUMBER + sys.version.encode() + b"".join(read_bytes(str(each)) for each in sources)
-    )
+    sources = [*sorted(here.parent.glob("*.py")), Path(effects.__file__), Path(touches.__file__)]
+    texts = [read_bytes(str(each)) for each in sources]
+    return source_hash(b"".join([MAGIC_NUMBER, sys.version.encode(), *texts]))
 
 
 def read_bytes(path: str) -> bytes:
@@ -55,11 +54,23 @@ def read_bytes(path: str) -> bytes:
 
 def _cache_path(path: str, dialect: Dialect, form: str) -> str:
     if dialect.borrowed:  # The standard library's folders are not ours to write in.
-        path = str(Path(__file__).with_name(path.replace(os.sep, "_")[-40:]))
+        path = os.path.join(os.path.dirname(__file__), f"{source_hash(os.fsencode(path)).hex()}.py")
     return f"{cache_from_source(path).removesuffix('.pyc')}{form}{CACHE_SUFFIX}"
 
 
-def _cached(path: str, dialect: Dialect, form: str, build: Callable[[bytes], Any]) -> Any:
+def _store(path: str, content: bytes) -> None:
+    partial = f"{path}.{os.getpid()}.{get_ident()}"
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with FileIO(partial, "w") as file:
+            file.write(content)
+        os.replace(partial, path)
+    except OSError:  # A read-only folder or a full disk costs only time.
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+
+
+def _cached(path: str, dialect: Dialect, form: str, build: Callable[[ast.Module], Any]) -> Any:
     source = read_bytes(path)
     key = source_hash(b"\0".join([_rewriter_version(), dialect.name.encode(), source]))
     stored = _cache_path(path, dialect, form)
@@ -67,22 +78,15 @@ def _cached(path: str, dialect: Dialect, form: str, build: Callable[[bytes], Any
         content = read_bytes(stored)
         if content[:16] == key + source_hash(content[16:]):
             return marshal.loads(content[16:])
-    result = build(source)
-    if not sys.dont_write_bytecode:
-        content, partial = marshal.dumps(result), f"{stored}.{os.getpid()}.{get_ident()}"
-        with contextlib.suppress(OSError):
-            os.makedirs(os.path.dirname(stored), exist_ok=True)
-            with FileIO(partial, "w") as file:
-                file.write(key + source_hash(content) + content)
-            os.replace(partial, stored)
-    return result
-
-
-def _parse(source: bytes, path: str, dialect: Dialect) -> ast.Module:
     tree = ast.parse(source, path)
     if dialect.prepare:
         dialect.prepare(tree, source, path)
-    return tree
+    result = build(tree)
+    # What is borrowed is kept in racecheck's own folder, not beside anyone's source.
+    if dialect.borrowed or not sys.dont_write_bytecode:
+        content = marshal.dumps(result)
+        _store(stored, key + source_hash(content) + content)
+    return result
 
 
 def _link(code: CodeType, constants: dict[object, object], filename: str, mark: Mark) -> CodeType:
@@ -112,21 +116,17 @@ def compile_tree(tree: ast.Module, path: str, borrowed: bool = False) -> tuple[C
     return compile(hooked, path, "exec", dont_inherit=True), sites
 
 
-def instrumented_code(path: str, dialect: Dialect = PLAIN, filename: str | None = None) -> CodeType:
-    def build(source: bytes) -> tuple[CodeType, list[SiteFields]]:
-        return compile_tree(_parse(source, path, dialect), path, dialect.borrowed)
-
-    code, sites = _cached(path, dialect, "", build)
-    return link(code, sites, filename or path, dialect.borrowed)
+def instrumented_code(path: str, dialect: Dialect = PLAIN) -> CodeType:
+    code, sites = _cached(path, dialect, "", lambda tree: compile_tree(tree, path))
+    return link(code, sites, path)
 
 
 def code_pairs(path: str, dialect: Dialect, filename: str) -> tuple[CodeType, CodeType]:
     """The plain and instrumented code of a module that has been imported, and so has warned already."""
+
+    def build(tree: ast.Module) -> tuple[CodeType, CodeType, list[SiteFields]]:
+        return compile(tree, path, "exec", dont_inherit=True), *compile_tree(tree, path, dialect.borrowed)
+
     with warnings.catch_warnings(action="ignore"):
-        plain = _cached(
-            path,
-            dialect,
-            "-plain",
-            lambda source: compile(_parse(source, path, dialect), path, "exec", dont_inherit=True),
-        )
-        return plain, instrumented_code(path, dialect, filename)
+        plain, code, sites = _cached(path, dialect, "-pair", build)
+    return plain, link(code, sites, filename, dialect.borrowed)

@@ -118,7 +118,7 @@ def _view_types() -> tuple[type, ...]:
     views = [view for each in mappings for view in (each.keys(), each.values(), each.items())]
     reversible: list[Any] = [[], deque(), bytearray(), array("b"), *views]
     iterators: list[Any] = [*map(iter, reversible), *map(reversed, reversible), iter(set())]
-    samples = [*views, *iterators, MappingProxyType({})]
+    samples: list[object] = [*views, *iterators, MappingProxyType({})]
     return tuple(dict.fromkeys(map(type, samples)))
 
 

@@ -55,4 +55,5 @@ def plain_functions(files: dict[int, str]) -> list[FunctionType]:
         if type(each) is FunctionType
         and files.get(id(each.__globals__)) == each.__code__.co_filename
         and not _core.code_mark(each.__code__)
+        and each.__code__.co_name != "<module>"  # what the interpreter makes to run a module's body
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import json
 import os
 import sysconfig
@@ -34,6 +35,11 @@ def _is_installation(folder: str) -> bool:
     if name in ("site-packages", "dist-packages") or folder == STANDARD_LIBRARY:
         return True
     return bool(name) and _is_installation(parent)
+
+
+@cache
+def _resolved(folder: str) -> str:
+    return os.path.realpath(folder)
 
 
 @cache
@@ -81,7 +87,7 @@ class Selection:
 
     def _matches(self, pattern: str, name: str, path: str) -> bool:
         if "/" in pattern or os.sep in pattern or pattern.endswith(".py"):
-            absolute = os.path.normpath(self.root / pattern)
+            absolute = os.path.normpath(os.path.join(glob.escape(str(self.root)), pattern))
             return any(
                 fnmatchcase(path, each) for each in (absolute, f"{absolute}{os.sep}*", f"*{os.sep}{pattern}")
             )
@@ -90,10 +96,10 @@ class Selection:
 
     def _is_own(self, name: str, path: str) -> bool:
         folder = _import_root(name, path)
-        in_installation = _is_installation(os.path.realpath(os.path.dirname(path)))
+        in_installation = _is_installation(_resolved(os.path.dirname(path)))
         if not in_installation and (folder == str(self.root) or not _holds_distributions(folder)):
             return True
-        if os.path.realpath(folder).startswith(STANDARD_LIBRARY) and not _holds_distributions(folder):
+        if _resolved(folder).startswith(STANDARD_LIBRARY) and not _holds_distributions(folder):
             return False
         package = name.partition(".")[0]
         return package in self._source_packages or package in self._packages_built_here(folder)
@@ -112,8 +118,8 @@ class Selection:
         if folder not in self._installed_from_root:
             packages = self._installed_from_root[folder] = set()
             for origin in Path(folder).glob("*.dist-info/direct_url.json"):
-                with contextlib.suppress(OSError, ValueError, KeyError):
-                    source = Path(unquote(urlparse(json.loads(origin.read_bytes())["url"]).path))
+                with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+                    source = Path(unquote(urlparse(str(json.loads(origin.read_bytes())["url"])).path))
                     if source.is_relative_to(self.root) or self.root.is_relative_to(source):
                         files = origin.with_name("RECORD").read_text(encoding="utf-8").splitlines()
                         packages.update(

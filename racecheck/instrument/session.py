@@ -35,10 +35,23 @@ def _namespace(module: object) -> dict[str, Any]:
     return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
 
 
+def _is_being_imported(name: str) -> bool:
+    return getattr(_namespace(sys.modules.get(name)).get("__spec__"), "_initializing", False)
+
+
 def _function_of(thing: Any) -> Any:
     while isinstance(thing, functools.partial):
         thing = thing.func
     return getattr(thing, "__func__", thing)
+
+
+def _reads_plain_source(loader: SourceFileLoader, name: str | None) -> bool:
+    """A subclass may transform what it loads. For another module's name, a loader raises."""
+    return (
+        type(loader).source_to_code is SourceFileLoader.source_to_code
+        and type(loader).get_data is SourceFileLoader.get_data
+        and name in (None, loader.name)
+    )
 
 
 class Instrumenter:
@@ -71,8 +84,12 @@ class Instrumenter:
             if package and package not in self.selection.packages and not standard:
                 self.selection.packages.add(package)
                 self._judged.clear()
+        # The end of an import that began before the hook was set is not announced.
+        imported = {name for name in self._importing if not _is_being_imported(name)}
+        self._importing -= imported
         self._catch_up(
-            stale=self._runs_plain_code(sys._getframe(1))
+            stale=bool(imported)
+            or self._runs_plain_code(sys._getframe(1))
             or not all(map(self.is_instrumented, filter(_has_code, things)))
         )
 
@@ -109,14 +126,14 @@ class Instrumenter:
 
         @functools.wraps(ordinary)
         def get_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
-            __tracebackhide__ = True
-            own = (
-                type(loader).source_to_code is SourceFileLoader.source_to_code
-                and type(loader).get_data is SourceFileLoader.get_data
-            )
-            return (own and self.load(fullname or loader.name, str(loader.path))) or ordinary(
-                loader, fullname
-            )
+            if _reads_plain_source(loader, fullname) and (code := self.load(loader.name, str(loader.path))):
+                return code
+            try:
+                return ordinary(loader, fullname)
+            except BaseException as error:
+                # A syntax error's traceback must not show this frame, and a bare `raise` does not add it.
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
 
         type.__setattr__(SourceFileLoader, "get_code", get_code)
         self._hook_pytest()
@@ -174,7 +191,7 @@ class Instrumenter:
         except Exception as error:
             self.failed[name] = _explain(error)
             return False
-        if getattr(namespace.get("__spec__"), "_initializing", False):
+        if _is_being_imported(name):
             self._importing.add(name)
         self.instrumented[name] = path
         return True
