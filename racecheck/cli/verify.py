@@ -90,6 +90,8 @@ def render_verdict(verdict: Verdict, width: int) -> str:
 
 def summary(verdicts: Sequence[Verdict]) -> str:
     counts = Counter(each.verdict for each in verdicts)
-    tally = f"{counts['proved']} proved within their bounds, {counts['refuted']} refuted, {counts['unknown']} unknown"
+    tally = (
+        f"{counts['proved']} proved within bounds, {counts['refuted']} refuted, {counts['unknown']} unknown"
+    )
     unknown = ", ".join(printable(each.property) for each in verdicts if each.verdict == "unknown")
     return f"{tally}\nNeither proved nor refuted: {unknown}" if unknown else tally

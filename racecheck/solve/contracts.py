@@ -5,15 +5,16 @@ from __future__ import annotations
 import copy
 import inspect
 import pickle
-import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum
 from functools import partial
 from itertools import takewhile
 from types import FrameType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args, get_origin
 
 from crosshair import core
 from crosshair.auditwall import SideEffectDetected, engage_auditwall
@@ -23,14 +24,12 @@ from crosshair.enforce import EnforcedConditions
 from crosshair.options import AnalysisOptionSet
 from crosshair.register_contract import get_contract
 
+from racecheck.solve.docstrings import CONTRACT_LINE, NOT_ASYNC, is_async, passed_over
 from racecheck.solve.isolation import Unfinished, isolated
 from racecheck.solve.verdicts import Outcome, Property, describe_error
 
 # CrossHair looks at its budget only between paths and at branches on a symbol.
 GRACE_SECONDS = 1
-_NO_CONTRACT = ("no conditions", "no methods with conditions")
-_CHECKED_IN_SUBCLASSES = ("abstract method", "instance method of an abstract class")
-_CONTRACT_LINE = re.compile(r":?(pre|post|raises|inv)\b[^:]*:")
 
 
 class Suspect(NamedTuple):
@@ -43,10 +42,9 @@ class Suspect(NamedTuple):
 def find_contracts(module: ModuleType) -> Iterator[Property]:
     """A property for each postcondition of the module's functions and methods."""
     checkables = [
-        getattr(each, "checkable", each) for each in core.analyze_module(module, AnalysisOptionSet())
-    ]
-    checkables = [
-        each for each in checkables if each.skip_reason() not in (*_NO_CONTRACT, *_CHECKED_IN_SUBCLASSES)
+        getattr(each, "checkable", each)
+        for each in core.analyze_module(module, AnalysisOptionSet())
+        if not each.skip_reason() or isinstance(getattr(each, "checkable", each), core.SyntaxErrorCheckable)
     ]
     checkables.sort(key=lambda each: each.target().line)
     names = [each.target().name.removeprefix(f"{module.__name__}.") for each in checkables]
@@ -54,30 +52,26 @@ def find_contracts(module: ModuleType) -> Iterator[Property]:
     for name, checkable in zip(names, checkables, strict=True):
         seen[name] += 1
         yield _as_property(f"{name}#{seen[name]}" if totals[name] > 1 else name, checkable)
+    for name, reason in passed_over(module, names):
+        yield _unchecked(name, reason)
+
+
+def _unchecked(name: str, reason: str) -> Property:
+    outcome = Outcome("unknown", f"not checked: {reason}")
+    return Property(name=name, engine="crosshair", statement="", bounds="", check=lambda seconds: outcome)
 
 
 def _as_property(name: str, checkable: Any) -> Property:
-    def unchecked(reason: str, is_malformed: bool = False) -> Property:
-        outcome = Outcome("unknown", f"not checked: {reason}")
-        return Property(
-            name=name,
-            engine="crosshair",
-            statement="",
-            bounds="",
-            check=lambda seconds: outcome,
-            is_malformed=is_malformed,
-        )
-
     if isinstance(checkable, core.SyntaxErrorCheckable):
         first = checkable.messages[0]
-        return unchecked(f"the contract at {first.filename}:{first.line} is malformed: {first.message}", True)
-    if reason := checkable.skip_reason():
-        return unchecked(reason)
+        cause = first.message.partition(" (<string>")[0]
+        reason = f"the contract at {first.filename}:{first.line} is malformed: {cause}"
+        return replace(_unchecked(name, reason), is_malformed=True)
     conditions = checkable.conditions
-    if inspect.iscoroutinefunction(conditions.src_fn) or inspect.isasyncgenfunction(conditions.src_fn):
-        return unchecked("CrossHair does not run the body of an async function")
+    if is_async(conditions.src_fn):
+        return _unchecked(name, NOT_ASYNC)
     if inspect.isgeneratorfunction(conditions.src_fn) and not conditions.post[0].expr_source:
-        return unchecked("a generator's body runs only if a postcondition reads it, as in list(__return__)")
+        return _unchecked(name, "a generator runs only if a postcondition reads it, as in list(__return__)")
     return Property(
         name=name,
         engine="crosshair",
@@ -89,7 +83,7 @@ def _as_property(name: str, checkable: Any) -> Property:
 
 def _statement(conditions: Conditions) -> str:
     lines = [line.strip() for line in (inspect.getdoc(conditions.src_fn) or "").splitlines()]
-    prose = " ".join(takewhile(lambda line: line and not _CONTRACT_LINE.match(line), lines))
+    prose = " ".join(takewhile(lambda line: line and not CONTRACT_LINE.match(line), lines))
     source = conditions.post[0].expr_source
     claim = f"post: {source}" if source else "It raises nothing unexpected."
     return prose if prose and source in ("_", "__return__") else f"{prose} {claim}".strip()
@@ -102,7 +96,23 @@ def _bounds(conditions: Conditions) -> str:
     )
     inputs = f"any {', '.join(map(str, parameters))}" if parameters else "no arguments"
     allowed = ", ".join(sorted(each.__name__ for each in conditions.raises))
-    return inputs + (f" where {limits}" if limits else "") + (f"; may raise {allowed}" if allowed else "")
+    notes = [f"{inputs} where {limits}" if limits else inputs]
+    if built := sorted({name for each in parameters for name in _constructed(each.annotation)}):
+        notes.append(f"{', '.join(built)} only as freshly constructed")
+    return "; ".join([*notes, f"may raise {allowed}"] if allowed else notes)
+
+
+def _constructed(annotation: object) -> Iterator[str]:
+    """The classes in an annotation that CrossHair builds by calling them: it sees no later state of those."""
+    origin = get_origin(annotation) or annotation
+    if origin is type:
+        return
+    if isinstance(origin, type) and not issubclass(origin, Enum | dict):
+        package = origin.__module__.partition(".")[0]
+        if package not in sys.stdlib_module_names:
+            yield origin.__name__
+    for each in get_args(annotation):
+        yield from _constructed(each)
 
 
 def _check(checkable: core.ConditionCheckable, seconds: float) -> Outcome:
@@ -133,6 +143,7 @@ def _search(checkable: core.ConditionCheckable, seconds: float) -> Outcome | Sus
     conditions, (post,) = checkable.conditions, checkable.conditions.post
     calls: list[tuple[str, dict[str, Any]]] = []
     counts = Counter[str]()
+    reached: list[None] = []
 
     def describe(arguments: inspect.BoundArguments, result: object, names: Any) -> tuple[str, str]:
         call, returned = conditions.format_counterexample(arguments, result, names)
@@ -144,7 +155,6 @@ def _search(checkable: core.ConditionCheckable, seconds: float) -> Outcome | Sus
         assert post.evaluate
         return post.evaluate(values)
 
-    reached: list[None] = []
     observed = replace(
         conditions, post=[replace(post, evaluate=evaluate)], counterexample_description_maker=describe
     )
@@ -213,7 +223,7 @@ def _block_side_effects() -> list[str]:
     blocked: list[str] = []
 
     def remember(self: Exception, message: str) -> None:
-        blocked.append(message.partition(" operation was detected")[0])
+        blocked.append(message.partition(" It's dangerous")[0].removeprefix("We've blocked ").rstrip("."))
 
     SideEffectDetected.__init__ = remember  # type: ignore[method-assign,assignment]
     engage_auditwall()
@@ -225,7 +235,7 @@ def _replay(conditions: Conditions, call: str, arguments: dict[str, Any]) -> Out
         return Outcome("refuted", failure, call)
     return Outcome(
         "unknown",
-        "an input failed on symbols but not when it was run; does the code depend on time, chance or globals?",
+        "an input failed on symbols but not when run; does the code depend on time, chance or globals?",
     )
 
 
@@ -242,7 +252,7 @@ def _failure(conditions: Conditions, arguments: dict[str, Any]) -> str | None:
             return None
     except Exception:
         return None
-    bound = inspect.BoundArguments(conditions.sig, arguments)  # type: ignore[arg-type]
+    bound = inspect.BoundArguments(conditions.sig, arguments)
     stage = "it"
     try:
         result = conditions.fn(*bound.args, **bound.kwargs)
@@ -251,12 +261,31 @@ def _failure(conditions: Conditions, arguments: dict[str, Any]) -> str | None:
                 # Without an `__eq__`, even an untouched object differs from its copy.
                 is_comparable = copy.deepcopy(before[name]) == before[name]
                 return f"it changes {name}, which post[...] does not list" if is_comparable else None
-        returned, stage = f"it returns {result!r}", "the postcondition"
+        stage = "the postcondition"
         holds = post.evaluate(
             {**values, "__return__": result, "_": result, conditions.fn.__name__: conditions.fn}
         )
-        return None if holds else returned
-    except (SideEffectDetected, *conditions.raises):
-        return None
+        return None if holds else _effect(result, arguments, before)
     except Exception as error:
+        if isinstance(error, (SideEffectDetected, *conditions.raises)):
+            return None
         return f"{stage} raises {describe_error(error)}"
+
+
+def _effect(result: object, arguments: dict[str, Any], before: dict[str, Any]) -> str:
+    changes = [
+        f" and leaves {name} as {_shown(value)}"
+        for name, value in arguments.items()
+        if _shown(value) != _shown(before[name])
+    ]
+    return f"it returns {_shown(result)}{''.join(changes)}"
+
+
+def _shown(value: object) -> str:
+    """An address says nothing, and differs from run to run."""
+    with suppress(Exception):
+        if type(value).__repr__ is not object.__repr__:
+            return repr(value)
+        fields = ", ".join(f"{name}={each!r}" for name, each in vars(value).items())
+        return f"{type(value).__name__}({fields})"
+    return f"a {type(value).__name__}"

@@ -73,8 +73,8 @@ def _import_path(path: Path) -> ModuleType:
         return module
     # A lone file may be called `queue.py`, or share its name with another target.
     name = parts[0].replace(".", "_")
-    while name in sys.modules:
-        if _is_from(sys.modules[name], path):
+    while name in sys.modules or name in sys.stdlib_module_names:
+        if name in sys.modules and _is_from(sys.modules[name], path):
             return sys.modules[name]
         name += "_"
     spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))

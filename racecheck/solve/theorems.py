@@ -23,7 +23,7 @@ class Theorem:
     cases: Mapping[str, tuple[Any, Any]]
     """Two z3 formulas by name: what is given, and what must follow from it."""
     compare: Callable[[], Iterable[tuple[object, object, object]]]
-    """Runs the model and the code on the same inputs. Yields each input, the model's answer and the code's."""
+    """Runs the model and the code on the same inputs. Yields an input, the model's answer, the code's."""
     replay: Callable[[str, Callable[[Any], int]], tuple[str, str] | None]
     """Runs a counterexample on the code, given the failed case and a function from a term to its value.
 

@@ -1,4 +1,4 @@
-"""The process in which solvers and the user's code run. It answers `verification`, a line of JSON at a time."""
+"""The process in which solvers and the user's code run. It answers `verification` in lines of JSON."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""Checks of the scheduler and of its plugins."""

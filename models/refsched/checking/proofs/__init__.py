@@ -1,0 +1,1 @@
+"""What `racecheck verify` proves of the scheduler (`current`), and refutes of its past (`historical`)."""
