@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from racecheck.errors import UsageError as UsageError
     from racecheck.explore.api import explore as explore
     from racecheck.solve.theorems import Theorem as Theorem
+    from racecheck.state.machine import ThreadMachine as ThreadMachine
     from racecheck.sync.atomic import Atomic as Atomic
     from racecheck.sync.rwlock import RWLock as RWLock
     from racecheck.sync.syncmap import SyncMap as SyncMap
@@ -26,6 +27,7 @@ _HOMES = {
     "RWLock": "racecheck.sync.rwlock",
     "SyncMap": "racecheck.sync.syncmap",
     "Theorem": "racecheck.solve.theorems",
+    "ThreadMachine": "racecheck.state.machine",
     "UsageError": "racecheck.errors",
     "explore": "racecheck.explore.api",
     "watch": "racecheck.watching",

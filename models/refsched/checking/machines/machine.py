@@ -1,0 +1,83 @@
+"""The scheduler's invariants, over the events of a cluster."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from hypothesis.stateful import invariant
+
+from refsched.api.objects import Node, Pod, PodGroup
+from refsched.checking.machines.events import ClusterEvents
+from refsched.checking.machines.ledger import listed
+from refsched.checking.machines.room import schedulable
+from refsched.queue.scheduling_queue import MAX_UNSCHEDULABLE_SECONDS, UNSCHEDULABLE_FLUSH_SECONDS
+
+SECONDS_TO_A_FLUSH = MAX_UNSCHEDULABLE_SECONDS + UNSCHEDULABLE_FLUSH_SECONDS
+# A flush can be spent on a pod while a gang holds the room, or before a preemptor's victims have gone.
+FLUSHES = 4
+
+
+class SchedulerMachine(ClusterEvents):
+    """Checks the scheduler under random cluster events and interleavings: `SchedulerMachine.check()`.
+
+    To check your own code in it, set `plugins` or `parts` in a subclass.
+    """
+
+    # The ledger judges each assume, bind, Permit, activation, failure and flush at the moment that it happens.
+
+    @invariant()
+    def each_plugin_is_once_at_a_point(self) -> None:
+        for point, names in self.framework.order.items():
+            if len(set(names)) < len(names):
+                ((name, times),) = Counter(names).most_common(1)
+                raise AssertionError(f"plugin {name} is loaded {times} times at {point}: {', '.join(names)}")
+
+    @invariant()
+    def each_pending_pod_has_one_place(self) -> None:
+        places: dict[str, str] = {}
+        for each in self.scheduler.queue.contents():
+            if each.pod.uid in places:
+                raise AssertionError(
+                    f"{each.pod.name} is in two queues: {places[each.pod.uid]} and {each.place}"
+                )
+            places[each.pod.uid] = each.place
+            self.scheduler.backoffs.queued(each.pod, each.attempts, each.backoff_seconds)
+        if self.is_idle():
+            for pod in self._pending():
+                place = places.get(pod.uid)
+                if place is None or (place == "in-flight" and not self.scheduler.waiting_pods.get(pod.uid)):
+                    raise AssertionError(f"{pod.name} is lost: it is pending, in no queue and with no thread")
+
+    @invariant()
+    def each_reserve_is_matched(self) -> None:
+        if self.is_idle():
+            for uid, held in self.scheduler.placed.open.items():
+                if not self.scheduler.waiting_pods.get(uid):
+                    raise AssertionError(
+                        f"the Reserve of {min(held.plugins)} for {held.pod.name} on {held.node} had neither a"
+                        " bind nor an Unreserve"
+                    )
+
+    def at_rest(self) -> None:
+        """No schedulable pod is left waiting, once the five-minute flush has had its chances."""
+        left = self._pending()
+        for _ in range(FLUSHES + self.failures_injected):
+            if not left:
+                return
+            self.advance_clock(SECONDS_TO_A_FLUSH)
+            self.settle()
+            with self.unobserved():
+                left = self._schedulable()
+        if left:
+            raise AssertionError(f"at rest, these pods are left waiting though there is room: {listed(left)}")
+
+    def _pending(self) -> list[Pod]:
+        return [pod for pod in self.api.all(Pod) if not pod.node_name]
+
+    def _schedulable(self) -> list[Pod]:
+        scheduler = self.scheduler
+        promised = [(held.node, held.pod) for held in scheduler.placed.open.values()]
+        promised += [(node, pod) for node, pods in scheduler.nominator.nominations().items() for pod in pods]
+        groups = self.api.all(PodGroup) if self.has_gangs() else None
+        bound = [pod for pod in self.api.all(Pod) if pod.node_name]
+        return schedulable(self._pending(), self.api.all(Node), groups, bound, promised)

@@ -1,0 +1,1 @@
+"""Checks of shared state: `check_state` and Hypothesis machines."""
