@@ -16,13 +16,23 @@ import argparse
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import FrameType
 
-from racecheck.findings.model import Exploration, Finding, Report
+from racecheck.findings.model import Exploration, Finding, Report, Step
 from racecheck.report import files
 
-__all__ = ["add_report_arguments", "add_search_arguments", "finish", "output_aside"]
+__all__ = [
+    "Exploration",
+    "Finding",
+    "Step",
+    "add_report_arguments",
+    "add_search_arguments",
+    "finish",
+    "output_aside",
+    "search",
+]
 
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +71,34 @@ def output_aside(options: argparse.Namespace) -> Iterator[None]:
         stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def search(
+    scenario: Callable[[], object],
+    *,
+    subject: str,
+    replay_command: Callable[[str], str],
+    races: Callable[[Finding], bool] | None = None,
+    label: Callable[[FrameType], str] | None = None,
+    schedules: int | None = None,
+    seconds: float | None = None,
+    seed: int | None = None,
+    replay: str | None = None,
+) -> tuple[list[Finding], Exploration]:
+    """Like `racecheck.explore`, for a command that tells the failing schedule in its own words.
+
+    `subject` names the scenario, and ties tokens to it. A race that `races` accepts fails its schedule.
+    The finding has every step, and each action starts with what `label` made of its innermost frame,
+    and a colon.
+    """
+    from racecheck.explore.options import Options
+    from racecheck.explore.scenario import search_scenario
+
+    options = Options(schedules=schedules, seconds=seconds, seed=seed, replay=replay)
+    result = search_scenario(
+        scenario, options, subject=subject, replay_command=replay_command, races=races, label=label
+    )
+    return result.findings, result.exploration(subject)
 
 
 def finish(

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from os import access  # by name, since the running test may have mocked the file system
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def module_of(path: str) -> str:
     """The same in a checkout and in site-packages."""
     folder, name = os.path.split(os.path.splitext(path)[0])
     parts = [] if name == "__init__" else [name]
-    while os.path.basename(folder) and os.path.exists(os.path.join(folder, "__init__.py")):
+    while os.path.basename(folder) and access(os.path.join(folder, "__init__.py"), os.F_OK):
         folder, name = os.path.split(folder)
         parts.append(name)
     return ".".join(reversed(parts))

@@ -44,7 +44,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         add(name, text, "string", metavar=metavar)
     # No ini setting: with one, no run could ever fail.
     group.addoption(
-        "--race-update-baseline", action="store_true", help="accept this run's findings into the baseline"
+        "--race-update-baseline",
+        action="store_true",
+        default=None,
+        help="accept this run's findings into the baseline",
     )
 
 

@@ -130,6 +130,9 @@ class Collector:
         fails = bool(text) and (call.excinfo is None or call.excinfo.errisinstance(pytest.skip.Exception))
         if fails:
             call.excinfo = _raised(lambda: pytest.fail(text, pytrace=False))
+            # A `TestCase` keeps its outcomes on the item, where a skip would override ours.
+            if kept := vars(item).get("_excinfo"):
+                kept[:] = [each for each in kept if not each.errisinstance(pytest.skip.Exception)]
         elif known and not errors:
             # The search ended at this schedule, so the test has not passed either.
             reason = f"racecheck: {known[0].kind} accepted by the {known[0].accepted_by[0]}"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from json import dumps, loads  # by name, since a test's mocks are still in place when it reports
 from pathlib import Path
 
 from racecheck.findings.model import Exploration, Finding
@@ -31,11 +31,11 @@ class Parcel:
     def pack(self, root: Path) -> str:
         """JSON, since xdist cannot send every string; and relative, since a worker may be elsewhere."""
         parcel = self._with_paths(partial(relative_to, root))
-        return json.dumps(vars(parcel), default=asdict)
+        return dumps(vars(parcel), default=asdict)
 
     @classmethod
     def unpack(cls, text: str, root: Path) -> Parcel:
-        data = json.loads(text)
+        data = loads(text)
         for key in ("findings", "strays"):
             data[key] = [Finding.from_json(each) for each in data[key]]
         searches = (Exploration(**each) for each in data["explorations"])

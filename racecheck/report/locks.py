@@ -16,12 +16,13 @@ from racecheck.sync.threads import ThreadInfo
 
 
 def describe_locks() -> list[str]:
+    states = _core.threads()  # first: a signal handler that takes a lock hides the one it interrupted
     running = threading.enumerate()
     names = {thread.ident: thread.name for thread in running}
     holders: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # a thread and its context
     awaits: dict[int, int] = {}
     threads = []
-    for number, (info, held, awaited) in enumerate(_core.threads()):
+    for number, (info, held, awaited) in enumerate(states):
         known = isinstance(info, int) and names.get(info)
         threads.append(info.name if isinstance(info, ThreadInfo) else known or f"thread {info}")
         for lock, context in held:
