@@ -6,6 +6,8 @@ import os
 import threading
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import itemgetter
 
 from racecheck import watching
@@ -82,6 +84,18 @@ class Detector:
             watching.watcher = None
             _core.detect(False)
             self._patches.undo()
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Run for a check that takes its own findings. Those from before are kept for whoever ran it then."""
+        self.start()
+        earlier = self.findings()
+        self.checkpoint()
+        try:
+            yield
+        finally:
+            self._pending = earlier
+            self.stop()
 
     def findings(self) -> list[Finding]:
         """What has been found since the last call, less repeats since the last checkpoint."""

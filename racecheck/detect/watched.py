@@ -15,7 +15,7 @@ MAX_LABEL = 80
 WRAPPERS = ("UserDict", "UserList", "ChainMap")
 
 
-def _attributes(obj: object) -> Iterator[tuple[str, object]]:
+def attributes(obj: object) -> Iterator[tuple[str, object]]:
     with contextlib.suppress(AttributeError):
         yield from object.__getattribute__(obj, "__dict__").copy().items()
     for base in type(obj).__mro__:
@@ -52,7 +52,7 @@ def watch_object(root: object, label: str, deep: bool) -> None:
             tuples.add(id(obj))
         elif not is_data(obj) or not _core.watch(obj, label, deep):
             continue
-        for name, value in _attributes(obj) if deep or obj is root else ():
+        for name, value in attributes(obj) if deep or obj is root else ():
             if deep or issubclass(type(value), CONTAINERS):
                 waiting.append((value, _label(label, name)))
         if deep:

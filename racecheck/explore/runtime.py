@@ -92,6 +92,8 @@ class Runtime:
     timed_waits = 0
     idle_jumps = 0
     idle_mark = 0
+    patience = 0
+    """If set, how many sleeps and timeouts that change nothing make a livelock."""
     now = 0.0
     skip_from = 0.0
     returned_at = inf

@@ -108,7 +108,7 @@ def _when_idle(runtime: Runtime, earliest: Task | None) -> Task | None:
 
 def _jump(runtime: Runtime, earliest: Task, draining: bool) -> Task | None:
     runtime.idle_jumps += 1
-    if runtime.idle_jumps % MOST_IDLE_JUMPS:
+    if runtime.idle_jumps % (runtime.patience or MOST_IDLE_JUMPS):
         return earliest
     if not draining and not runtime.wrote_since(runtime.idle_mark):
         runtime.stuck(failures.stuck(runtime, "livelock"))
