@@ -16,7 +16,7 @@ import argparse
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 
@@ -78,6 +78,7 @@ def search(
     *,
     subject: str,
     replay_command: Callable[[str], str],
+    focus: Container[str] = (),
     races: Callable[[Finding], bool] | None = None,
     label: Callable[[FrameType], str] | None = None,
     schedules: int | None = None,
@@ -87,16 +88,23 @@ def search(
 ) -> tuple[list[Finding], Exploration]:
     """Like `racecheck.explore`, for a command that tells the failing schedule in its own words.
 
-    `subject` names the scenario, and ties tokens to it. A race that `races` accepts fails its schedule.
-    The finding has every step, and each action starts with what `label` made of its innermost frame,
-    and a colon.
+    `subject` names the scenario, and ties tokens to it. Schedules are sampled, mostly by stalling
+    threads inside the files and qualified names in `focus`. A race that `races` accepts fails its
+    schedule. The finding has every step, and each action starts with what `label` made of its innermost
+    frame, and a colon.
     """
     from racecheck.explore.options import Options
     from racecheck.explore.scenario import search_scenario
 
-    options = Options(schedules=schedules, seconds=seconds, seed=seed, replay=replay)
+    options = Options("pct", schedules, seconds, seed, replay)
     result = search_scenario(
-        scenario, options, subject=subject, replay_command=replay_command, races=races, label=label
+        scenario,
+        options,
+        subject=subject,
+        replay_command=replay_command,
+        focus=focus,
+        races=races,
+        label=label,
     )
     return result.findings, result.exploration(subject)
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import replace
 
 from racecheck.detect.detector import detector
 from racecheck.errors import UsageError
-from racecheck.explore.api import run_search, show_progress
+from racecheck.explore.api import show_progress
 from racecheck.explore.narrate import Labeller, Narrator
 from racecheck.explore.options import Options
 from racecheck.explore.search import Result, Search
+from racecheck.explore.strategies.focused import FocusedPortfolio
 from racecheck.explore.strategies.replay import Replay
 from racecheck.explore.tokens import Token, subject_of
 from racecheck.findings.model import Finding, Step
@@ -32,6 +33,7 @@ def search_scenario(
     *,
     subject: str,
     replay_command: Callable[[str], str],
+    focus: Container[str],
     races: Callable[[Finding], bool] | None,
     label: Labeller | None,
 ) -> Result:
@@ -62,10 +64,14 @@ def search_scenario(
             options,
             subject=subject,
             replay_command=replay_command,
+            portfolio=FocusedPortfolio(options.seed or 0, focus),
             before_schedule=forget_races,
             progress=show_progress,
         )
-        result = run_search(search, scenario)
+        cleanup.enter_context(search.control)
+        result = search.run()
+        if search.escape:
+            raise UsageError(f"the scenario of {subject} cannot be searched, because {search.escape}")
         if search.failure and (token := result.findings[0].replay):
             found = result.findings[0]
             if isinstance(raced := search.failure.exception, _Raced):
@@ -79,8 +85,7 @@ def _every_step(
     search: Search, body: Callable[[], None], token: str, label: Labeller | None
 ) -> tuple[Step, ...]:
     narrator = Narrator(label)
-    with search.control as control:
-        narrator.runtime = runtime = control.begin(Replay(Token.parse(token).switches), narrator)
-        runtime.call(body)
-        control.end(runtime)
+    narrator.runtime = runtime = search.control.begin(Replay(Token.parse(token).switches), narrator)
+    runtime.call(body)
+    search.control.end(runtime)
     return narrator.every_step()

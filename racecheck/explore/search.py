@@ -75,6 +75,7 @@ class Search:
         shrink_seconds: float = SECONDS_TO_SHRINK,
         replay_command: Callable[[str], str] = "racecheck.explore(..., replay={!r})".format,
         label: Labeller | None = None,
+        portfolio: Portfolio | None = None,
         before_schedule: Callable[[], object] | None = None,
         on_schedule: Callable[[Runtime], object] | None = None,
         progress: Callable[[int, float], object] | None = None,
@@ -84,7 +85,7 @@ class Search:
         self._before_schedule, self._on_schedule, self._progress = before_schedule, on_schedule, progress
         self._replay_command = replay_command
         self._replaying = options.replay is not None
-        self._portfolio = Portfolio(options.strategy, options.seed or 0)
+        self._portfolio = portfolio or Portfolio(options.strategy, options.seed or 0)
         self._token = Token((), subject_of(subject), (options.seed or 0) % 2**32, round(options.skip, 3))
         given = Token.parse(options.replay or try_first) if options.replay or try_first else None
         if given and self._replaying:
@@ -181,10 +182,12 @@ class Search:
     def _search(self, runtime: Runtime) -> None:
         options, result = self._options, self.result
         seconds = options.seconds or (inf if options.schedules else DEFAULT_SECONDS)
+        # The first schedule is the test's ordinary run, with its imports, and is not charged.
+        began = _clock()
         next_progress = SECONDS_BETWEEN_PROGRESS
         strategy = self._opening
         while self._goes_on_after(strategy, runtime):
-            elapsed = _clock() - self._began
+            elapsed = _clock() - began
             if elapsed >= seconds or result.schedules == options.schedules:
                 self.note("the budget was spent, and other schedules may still fail")
                 break

@@ -1,0 +1,88 @@
+"""Samples a large program whose suspect code is known, by making threads slow inside that code."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Container
+from itertools import cycle
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from racecheck.explore.strategies.auto import Portfolio
+from racecheck.explore.strategies.sampling import Pct, Pos, Sampler, Sharing
+
+if TYPE_CHECKING:
+    from racecheck.explore.runtime import Runtime
+    from racecheck.explore.tasks import Task
+
+Line = tuple[str, int]
+
+
+class Stalls(Sampler):
+    """PCT whose change points are lines in focus, and not any of thousands of steps.
+
+    `focus` holds file names and qualified names. Most schedules preempt a thread only where it stalls,
+    which leaves little to shrink. The first is the default schedule.
+    """
+
+    name = "stalls"
+
+    def __init__(self, seed: int, sharing: Sharing, focus: Container[str]) -> None:
+        super().__init__(seed, sharing)
+        self._focus = focus
+        self._most_arrivals: Counter[Line] = Counter()
+
+    def begin(self) -> None:
+        super().begin()
+        draw, lines = self.random, list(self._most_arrivals)
+        self._priorities: dict[Task, float] = {}
+        self._lowest = 0.0
+        self._arrivals: Counter[Line] = Counter()
+        self._last_line: dict[Task, Line | None] = {}
+        self._preempts = draw.random() < 0.25
+        chosen = draw.sample(lines, min(len(lines), draw.choice((1, 2, 2, 3))))
+        self._stalls = {(line, draw.randint(1, self._most_arrivals[line])) for line in chosen}
+
+    def choose(self, runtime: Runtime, candidates: list[Task], default: Task) -> Task:
+        if not self.stops:
+            return default
+        priorities, current = self._priorities, runtime.current
+        if self._stalls_here(current) or current.yielding:
+            priorities[current] = self._lowest = self._lowest - 1
+        elif default is current and not self._preempts:
+            return default
+        for task in candidates:
+            if task not in priorities:
+                priorities[task] = self.random.random()
+        return max(self.willing(runtime, candidates, default), key=priorities.__getitem__)
+
+    def end(self, runtime: Runtime) -> None:
+        super().end(runtime)
+        self._most_arrivals |= self._arrivals
+
+    def _stalls_here(self, task: Task) -> bool:
+        line = self._line_in_focus(sys._getframe())
+        is_new, self._last_line[task] = line != self._last_line.get(task), line
+        if line is None or not is_new:
+            return False
+        self._arrivals[line] += 1
+        return (line, self._arrivals[line]) in self._stalls
+
+    def _line_in_focus(self, frame: FrameType | None) -> Line | None:
+        while frame:
+            code = frame.f_code
+            if code.co_filename in self._focus or code.co_qualname in self._focus:
+                return code.co_qualname, frame.f_lineno
+            frame = frame.f_back
+        return None
+
+
+class FocusedPortfolio(Portfolio):
+    """A quarter of the schedules ignore the focus, which may be wrong."""
+
+    def __init__(self, seed: int, focus: Container[str]) -> None:
+        super().__init__("pct", seed)
+        sharing = Sharing()
+        stalls = [Stalls(seed, sharing, focus)] * 3
+        self._samplers = cycle([*stalls, Pct(seed, sharing), *stalls, Pos(seed, sharing)])
