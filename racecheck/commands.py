@@ -1,14 +1,4 @@
-"""For a command, in any package, whose result is a report.
-
-def add_arguments(parser):
-    commands.add_report_arguments(parser)
-    commands.add_search_arguments(parser)
-
-def run(options):
-    with commands.output_aside(options):
-        result = racecheck.explore(scenario, seed=options.seed, seconds=options.seconds)
-    return commands.finish(options, result.findings, [result.exploration()])
-"""
+"""For a command, in any package, whose result is a report. docs/reports.md has an example."""
 
 from __future__ import annotations
 

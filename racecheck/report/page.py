@@ -104,7 +104,7 @@ def _accesses(finding: Finding, anchor: str, root: Path) -> Element:
         for frame in access.thread_started[:1]:
             timeline.put(tag("div.started.place", f"started at {_place(frame, root)}"), lane)
     relation = "during the loop" if own_loop else "in no fixed order"
-    relation = "in opposite orders" if finding.kind == "lock-order" else relation
+    relation = "in a cycle" if finding.kind == "lock-order" else relation
     for index, lane in enumerate(lanes):
         if finding.kind not in SCHEDULE_KINDS or not index:
             timeline.next_row()

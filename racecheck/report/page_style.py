@@ -35,7 +35,8 @@ footer, .place, .number, .account ul { color: var(--faint) } .place, footer { fo
 .lock { margin-right: 4px; padding: 1px 8px; border: 1px solid var(--link); border-radius: 10px;
   font-size: 13px; color: var(--link) }
 .lock.none { border-color: var(--rule); color: var(--faint) }
-.source { margin: 6px 0 } .line { display: flex; gap: 10px } .line.hit { background: var(--hit) }
+.source { display: grid; margin: 6px 0; overflow-x: auto } .source code { white-space: pre }
+.line { display: flex; gap: 10px } .line.hit { background: var(--hit) }
 .number { flex: none; min-width: 4ch; text-align: right; user-select: none }
 .link { position: relative; display: grid; place-items: center; height: 48px;
   margin: 0 calc((100% - (var(--span) - 1) * var(--gap)) / var(--span) / 2 - 1px);

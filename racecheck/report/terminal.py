@@ -96,7 +96,7 @@ def render_findings(findings: Sequence[Finding], width: int = 100) -> str:
     parts = []
     for first, *others in groups.values():
         elsewhere = dict.fromkeys(places(each) for each in others if places(each) != places(first))
-        also = [line for pair in elsewhere for line in wrapped(f"Also between {pair}", width, "  ")]
+        also = [line for pair in elsewhere for line in wrapped(f"Also at {pair}", width, "  ")]
         parts.append("\n".join([render_finding(first, width), *also]))
     return "\n\n".join(parts)
 
