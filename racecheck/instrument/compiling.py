@@ -14,16 +14,20 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.util import MAGIC_NUMBER, cache_from_source, source_hash
 from io import FileIO
+from os import getpid, makedirs, replace, unlink  # by name, since tests mock them
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from racecheck.findings import touches
-from racecheck.instrument.rewrite import GATE, PLACEHOLDER, SiteFields, rewrite
+from racecheck.instrument.expressions import GATE, PLACEHOLDER, SiteFields
+from racecheck.instrument.rewrite import rewrite
 from racecheck.shadow import _core, effects
 from racecheck.shadow.effects import Mark
+from racecheck.unmocked import __builtins__  # noqa: F401
 
 CACHE_SUFFIX = ".racecheck"
+DEEP_RECURSION = 5000
 
 
 @dataclass(frozen=True)
@@ -59,15 +63,15 @@ def _cache_path(path: str, dialect: Dialect, form: str) -> str:
 
 
 def _store(path: str, content: bytes) -> None:
-    partial = f"{path}.{os.getpid()}.{get_ident()}"
+    partial = f"{path}.{getpid()}.{get_ident()}"
     try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        makedirs(os.path.dirname(path), exist_ok=True)
         with FileIO(partial, "w") as file:
             file.write(content)
-        os.replace(partial, path)
+        replace(partial, path)
     except OSError:  # A read-only folder or a full disk costs only time.
         with contextlib.suppress(OSError):
-            os.unlink(partial)
+            unlink(partial)
 
 
 def _cached(path: str, dialect: Dialect, form: str, build: Callable[[ast.Module], Any]) -> Any:
@@ -78,7 +82,8 @@ def _cached(path: str, dialect: Dialect, form: str, build: Callable[[ast.Module]
         content = read_bytes(stored)
         if content[:16] == key + source_hash(content[16:]):
             return marshal.loads(content[16:])
-    tree = ast.parse(source, path)
+    tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    assert isinstance(tree, ast.Module)
     if dialect.prepare:
         dialect.prepare(tree, source, path)
     result = build(tree)
@@ -112,8 +117,19 @@ def link(code: CodeType, sites: list[SiteFields], filename: str, borrowed: bool 
 
 
 def compile_tree(tree: ast.Module, path: str, borrowed: bool = False) -> tuple[CodeType, list[SiteFields]]:
-    hooked, sites = rewrite(tree, borrowed)
-    return compile(hooked, path, "exec", dont_inherit=True), sites
+    def build() -> tuple[CodeType, list[SiteFields]]:
+        hooked, sites = rewrite(tree, borrowed)
+        return compile(hooked, path, "exec", dont_inherit=True), sites
+
+    try:
+        return build()
+    except RecursionError:  # Each `elif` or `+` of a long chain takes several frames.
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, DEEP_RECURSION))
+        try:
+            return build()
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def instrumented_code(path: str, dialect: Dialect = PLAIN) -> CodeType:

@@ -72,7 +72,7 @@ def _container_uses(node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST | None]]:
             args=[operand, *others],
         ):
             if name in CONSUMERS and (not others or name == "heappush"):
-                yield operand, node.func if isinstance(node.func, ast.Name) else node.func.value
+                yield operand, node.func.value if isinstance(node.func, ast.Attribute) else node.func
 
 
 class _Uses:

@@ -10,6 +10,7 @@ from itertools import count
 from racecheck.findings.touches import Tag
 from racecheck.instrument.escapes import CONTAINER_TYPES, DISPLAYS, makes_container
 from racecheck.instrument.intents import Intents, Read, ReadKind, Tags, Value, merged
+from racecheck.instrument.nodes import explains_failed_assert
 from racecheck.instrument.scopes import Comprehension, Function, Variables, parameters
 
 EXPECTED_ERRORS = {"AttributeError", "IndexError", "KeyError", "LookupError", "StopIteration", "ValueError"}
@@ -34,14 +35,6 @@ def called_name(node: ast.AST) -> str:
     if isinstance(node, ast.Call):
         return getattr(node.func, "attr", None) or getattr(node.func, "id", "")
     return ""
-
-
-def explains_failed_assert(node: ast.If) -> bool:
-    """Whether the body is the long failure message that pytest wrote for an `assert`."""
-    last = node.body[-1]
-    return isinstance(last, ast.Raise) and any(
-        getattr(each, "id", "") == "@pytest_ar" for each in ast.walk(last)
-    )
 
 
 def _expects_errors(nodes: Iterable[ast.AST | None]) -> bool:

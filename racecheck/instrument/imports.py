@@ -8,6 +8,7 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 
 from racecheck.shadow import _core
+from racecheck.unmocked import __builtins__  # noqa: F401
 
 before_import: list[Callable[[str], None]] = []
 after_import: list[Callable[[str], None]] = []

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from racecheck.instrument.nodes import NODE_TYPES, children, explains_failed_assert
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -82,7 +85,7 @@ class Variables:
     in_class_bodies: set[ast.AST]
 
 
-class _Collector(ast.NodeVisitor):
+class _Collector:
     def __init__(self) -> None:
         self.scope = Scope("module")
         self.uses: list[tuple[ast.AST, str, Scope, bool]] = []
@@ -101,6 +104,13 @@ class _Collector(ast.NodeVisitor):
     ) -> None:
         self.scope = Scope(kind, self.scope, self.scope.class_name if class_name is None else class_name)
 
+    def visit(self, node: ast.AST) -> None:
+        VISITORS[type(node)](self, node)
+
+    def generic_visit(self, node: ast.AST) -> None:
+        for each in children(node):
+            VISITORS[type(each)](self, each)
+
     def visit_all(self, *nodes: ast.AST | None) -> None:
         for node in nodes:
             if node:
@@ -114,8 +124,8 @@ class _Collector(ast.NodeVisitor):
         else:
             self.bind(node, node.id, self.scope, assigns=True)
 
-    def visit_Constant(self, node: ast.Constant) -> None:
-        """Overridden because the inherited method is slow."""
+    def visit_If(self, node: ast.If) -> None:
+        self.visit_all(node.test, *([] if explains_failed_assert(node) else node.body), *node.orelse)
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> None:
         self.visit(node.value)
@@ -186,6 +196,11 @@ class _Collector(ast.NodeVisitor):
         self.scope = outer
 
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_comprehension_scope
+
+
+VISITORS: dict[type[ast.AST], Callable[[_Collector, Any], None]] = {
+    kind: getattr(_Collector, f"visit_{kind.__name__}", _Collector.generic_visit) for kind in NODE_TYPES
+}
 
 
 def find_variables(tree: ast.Module) -> Variables:

@@ -10,6 +10,8 @@ import sysconfig
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
+from os import listdir  # by name, since tests mock them
+from os.path import realpath
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -25,7 +27,7 @@ NEVER = {
     "collections",
 }
 OUR_FOLDER = str(Path(__file__).parents[1]) + os.sep
-STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib"))
+STANDARD_LIBRARY = realpath(sysconfig.get_path("stdlib"))
 
 
 @cache
@@ -39,13 +41,13 @@ def _is_installation(folder: str) -> bool:
 
 @cache
 def _resolved(folder: str) -> str:
-    return os.path.realpath(folder)
+    return realpath(folder)
 
 
 @cache
 def _holds_distributions(folder: str) -> bool:
     try:
-        return any(name.endswith(".dist-info") for name in os.listdir(folder))
+        return any(name.endswith(".dist-info") for name in listdir(folder))
     except OSError:
         return False
 
@@ -71,6 +73,8 @@ class Selection:
         if package in NEVER or not (path.endswith(".py") or path in self.files):
             return False
         if path.startswith(OUR_FOLDER):  # as `__main__`
+            return False
+        if package.startswith("__editable__"):  # what setuptools installs in a project's place
             return False
         included = self._matching(self.includes, name, path)
         if self._matching(self.excludes, name, path):

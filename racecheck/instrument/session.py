@@ -19,6 +19,7 @@ from racecheck.instrument.retrofit import plain_functions, replacements, swap_co
 from racecheck.instrument.selection import Selection
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
+from racecheck.unmocked import __builtins__  # noqa: F401
 
 
 def pytest_dialect(config: Any) -> Dialect:
@@ -98,9 +99,9 @@ class Instrumenter:
 
     def load(self, name: str, path: str, dialect: Dialect = PLAIN) -> CodeType | None:
         """The module's instrumented code, or None if it is to be loaded in the ordinary way."""
-        if not self.selection.selects(name, path):
-            return None
         try:
+            if not self.selection.selects(name, path):
+                return None
             code = instrumented_code(path, dialect)
         except Exception as error:  # The ordinary way raises it again, if it is the user's.
             self._judged.add(name)

@@ -1,0 +1,329 @@
+"""Puts a hook around the object of each access: `x.a` becomes `(site[x] if gate.on else x).a`.
+
+The interpreter still makes the access, so its errors, positions and order of evaluation stay as they
+were, and no frame, variable or global is added. Sites and the gate are placeholders here, which
+`compiling.py` replaces among the code's constants. Where an expression has no call, and so cannot
+start a thread, one test of the gate chooses between a hooked copy and the original.
+"""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from racecheck.findings.touches import Tag
+from racecheck.instrument.escapes import EscapeAnalysis
+from racecheck.instrument.flow import TESTABLE, called_name, find_tags
+from racecheck.instrument.nodes import (
+    CODE_FIELDS,
+    LITERALS,
+    NOWHERE,
+    Node,
+    at,
+    children,
+    first_to_run,
+    is_on_one_line,
+    may_draw_warning,
+    replaced,
+    text_of,
+)
+from racecheck.instrument.scopes import find_variables, mangle
+from racecheck.shadow.effects import Hook
+
+SiteFields = tuple[int, int, str, str, int]  # hook, tags, name, text, line
+
+PLACEHOLDER = "\0racecheck "
+GATE = "gate"
+
+NOT_COPIABLE = (
+    *(ast.Call, ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr, ast.Lambda),
+    *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
+)
+MAY_BE_SHARED = (
+    ast.Name,
+    ast.Attribute,
+    ast.Subscript,
+    ast.Call,
+    ast.NamedExpr,
+    ast.IfExp,
+    ast.BoolOp,
+    ast.Await,
+)
+TOUCH_NOTHING = {"isinstance", "issubclass", "range", "super", "type", "int", "float", "id", "abs", "print"}
+BASE_CLASS_METHODS = {
+    *("append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear", "sort"),
+    *("get", "setdefault", "update", "move_to_end", "add", "discard", "copy", "index", "count", "reverse"),
+    *("__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__", "__setattr__", "__delattr__"),
+}
+NEVER_EVALUATED_HERE = {"annotation", "returns", "type_params", "pattern"}
+VARIABLE_HOOKS = {
+    True: {ast.Load: Hook.LOAD_GLOBAL, ast.Store: Hook.STORE_GLOBAL, ast.Del: Hook.DELETE_GLOBAL},
+    False: {ast.Load: Hook.LOAD_CELL, ast.Store: Hook.STORE_CELL, ast.Del: Hook.DELETE_CELL},
+}
+ATTRIBUTE_HOOKS = {ast.Load: Hook.LOAD, ast.Store: Hook.STORE, ast.Del: Hook.DELETE}
+LOAD = ast.Load()
+
+
+class ExpressionRewriter:
+    """Expressions are rebuilt rather than changed, since the original may be kept beside its copy."""
+
+    def __init__(self, tree: ast.Module, borrowed: bool) -> None:
+        self.variables = find_variables(tree)
+        self.tags = find_tags(tree, self.variables)
+        self.escapes = EscapeAnalysis(self.variables)
+        self.private = self.escapes.private
+        self.common_tags = Tag.BORROWED.value if borrowed else 0
+        self.sites: dict[SiteFields, int] = {}
+        self.hooks_made = 0
+        self.gated = False
+        self.class_name = ""
+        self.before_statement: list[ast.stmt] = []
+        self.copiable: dict[ast.AST, bool] = {}
+
+    def is_copiable(self, node: ast.AST) -> bool:
+        known = self.copiable.get(node)
+        if known is None:
+            known = self.copiable[node] = (
+                not isinstance(node, NOT_COPIABLE)
+                and not may_draw_warning(node)
+                and all(map(self.is_copiable, children(node)))
+            )
+        return known
+
+    def placeholder(self, place: ast.AST, name: object) -> ast.expr:
+        # In this form the compiler neither folds a subscript of it nor warns about one.
+        value: Any = frozenset({f"{PLACEHOLDER}{name}"})
+        constant = at(place, ast.Constant(value))
+        return at(place, ast.IfExp(constant, constant, constant))
+
+    def site(
+        self, hook: Hook, tags: int, name: str, access: ast.AST, shown: ast.AST, operand: ast.expr
+    ) -> ast.expr:
+        """Reports give the line of `access` and the text of `shown`."""
+        line = vars(access)["end_lineno" if isinstance(access, ast.Attribute) else "lineno"]
+        fields = (hook.value, tags | self.common_tags, name, text_of(shown), line)
+        self.hooks_made += 1
+        number = self.sites.setdefault(fields, len(self.sites))
+        call = ast.Subscript(self.placeholder(first_to_run(operand), number), operand, LOAD)
+        # A chain of calls ends on its last line. A loop or a test then goes back to the first anyway.
+        ends_lower = isinstance(operand, ast.Attribute | ast.Call) and not is_on_one_line(operand)
+        return at(NOWHERE if ends_lower and hook not in (Hook.TRUTH, Hook.ITERATE) else operand, call)
+
+    def gate(self, place: ast.AST) -> ast.expr:
+        return at(place, ast.Attribute(at(place, ast.Constant(PLACEHOLDER + GATE)), "on", LOAD))
+
+    def behind_gate(self, node: ast.expr, build: Callable[[], ast.expr]) -> ast.expr:
+        # The compiler saves truth tests across nested `and` and `or`, which must stay next to each other.
+        if self.gated or isinstance(node, ast.BoolOp | ast.Starred | ast.Slice):
+            return build()
+        if not is_on_one_line(node) or not self.is_copiable(node):
+            return build()
+        self.gated, before = True, self.hooks_made
+        hooked = build()
+        self.gated = False
+        if self.hooks_made == before:
+            return node
+        return at(node, ast.IfExp(self.gate(node), hooked, node))
+
+    def hooked(
+        self, hook: Hook, access: ast.AST, operand: ast.expr, name: str = "", tags: int | None = None
+    ) -> ast.expr:
+        if operand in self.private.containers or (not isinstance(operand, MAY_BE_SHARED) and name != "join"):
+            return self.expression(operand)
+        own = self.tags.of.get(access, 0) if tags is None else tags
+        own |= Tag.FRESH.value if access in self.private.initializing else 0
+        place = access.func if isinstance(access, ast.Call) else access
+        return self.behind_gate(
+            operand, lambda: self.site(hook, own, name, place, operand, self.expression(operand))
+        )
+
+    def read_whole(self, node: ast.expr) -> ast.expr:
+        return self.hooked(Hook.OPERAND, node, node, tags=0)
+
+    def stepped(self, loop: ast.AST, iterable: ast.expr) -> ast.expr:
+        if (
+            iterable in self.private.containers
+            or called_name(iterable) == "range"
+            or not isinstance(iterable, MAY_BE_SHARED)
+        ):
+            return self.expression(iterable)
+        if any(isinstance(each, NOT_COPIABLE) for each in ast.walk(loop) if each is not loop) or isinstance(
+            loop, ast.GeneratorExp
+        ):
+            # The gate may open while it runs.
+            return self.site(Hook.ITERATE, 0, "", iterable, iterable, self.expression(iterable))
+        return self.hooked(Hook.ITERATE, iterable, iterable, tags=0)
+
+    def variable(self, node: ast.AST, context: type[ast.expr_context], operand: ast.expr) -> ast.expr:
+        variable = self.variables.shared[node]
+        hook = VARIABLE_HOOKS[variable.is_global][context]
+        return self.site(hook, self.tags.of.get(node, 0), variable.name, node, operand, operand)
+
+    def stored_in(self, targets: list[ast.AST], value: ast.expr, build: Callable[[], ast.expr]) -> ast.expr:
+        shared = [each for each in targets if each in self.variables.shared]
+
+        def with_stores() -> ast.expr:
+            result = build()
+            for each in shared:
+                result = self.variable(each, ast.Store, result)
+            return result
+
+        return self.behind_gate(value, with_stores) if shared else build()
+
+    def truth(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.BoolOp):
+            return replaced(node, values=[self.truth(each) for each in node.values])
+        if isinstance(node, TESTABLE):
+            return self.hooked(Hook.TRUTH, node, node, tags=self.tags.of_truth.get(node, 0))
+        return self.expression(node)
+
+    def expression(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Constant) or (
+            isinstance(node, ast.Name) and node not in self.variables.shared
+        ):
+            return node
+        # Some nodes only make sense directly inside their parent.
+        is_part = type(node).__name__ in ("FormattedValue", "Interpolation")
+        if is_part or not isinstance(getattr(node, "ctx", LOAD), ast.Load) or self.keeps_shape(node):
+            return self.rebuild(node)
+        return self.behind_gate(node, lambda: self.rebuild(node))
+
+    @staticmethod
+    def keeps_shape(node: ast.expr) -> bool:
+        if isinstance(node, ast.UnaryOp):
+            return isinstance(node.operand, ast.BoolOp)
+        return isinstance(node, ast.Tuple) and any(isinstance(each, ast.Slice) for each in node.elts)
+
+    def rebuild(self, node: ast.expr) -> ast.expr:
+        match node:
+            case ast.Constant():
+                return node
+            case ast.Name():
+                is_read = isinstance(node.ctx, ast.Load) and node in self.variables.shared
+                return self.variable(node, ast.Load, node) if is_read else node
+            case ast.Attribute():
+                if isinstance(node.ctx, ast.Store):
+                    self.keep_static_attribute(node)
+                return self.attribute(node, ATTRIBUTE_HOOKS[type(node.ctx)], node)
+            case ast.Subscript():
+                return self.subscript(
+                    node, Hook.LOAD_ITEM if isinstance(node.ctx, ast.Load) else Hook.STORE_ITEM
+                )
+            case ast.Call():
+                return self.rebuild_children(node, func=self.callee(node))
+            case ast.Compare(ops=[ast.In() | ast.NotIn()]):
+                left = self.expression(node.left)
+                return replaced(
+                    node, left=left, comparators=[self.hooked(Hook.CONTAINS, node, node.comparators[0])]
+                )
+            case ast.Compare(ops=[ast.Eq() | ast.NotEq()], comparators=[right]) if self.may_be_containers(
+                node.left, right
+            ):
+                return replaced(node, left=self.read_whole(node.left), comparators=[self.read_whole(right)])
+            case ast.BinOp(op=ast.Add() | ast.BitOr() | ast.BitAnd()) if self.may_be_containers(
+                node.left, node.right
+            ):
+                return replaced(node, left=self.read_whole(node.left), right=self.read_whole(node.right))
+            case ast.BoolOp():
+                return replaced(
+                    node, values=[*map(self.truth, node.values[:-1]), self.expression(node.values[-1])]
+                )
+            case ast.UnaryOp(op=ast.Not()):
+                return replaced(node, operand=self.truth(node.operand))
+            case ast.IfExp():
+                return self.rebuild_children(node, test=self.truth(node.test))
+            case ast.Starred(ctx=ast.Load()):
+                return replaced(node, value=self.read_whole(node.value))
+            case ast.FormattedValue():
+                return replaced(
+                    node, value=self.read_whole(node.value), format_spec=self.format_spec(node.format_spec)
+                )
+            case ast.Dict():
+                pairs = zip(node.keys, node.values, strict=True)
+                return self.rebuild_children(
+                    node, values=[self.expression(v) if k else self.read_whole(v) for k, v in pairs]
+                )
+            case ast.NamedExpr():
+                return replaced(
+                    node, value=self.stored_in([node.target], node.value, lambda: self.expression(node.value))
+                )
+            case ast.YieldFrom():
+                return replaced(node, value=self.stepped(ast.Expr(node), node.value))
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                return self.rebuild_children(
+                    node, generators=[self.generator(node, each) for each in node.generators]
+                )
+        if type(node).__name__ == "Interpolation":
+            return self.rebuild_children(node, format_spec=self.format_spec(vars(node)["format_spec"]))
+        return self.rebuild_children(node)
+
+    def format_spec(self, node: ast.expr | None) -> ast.expr | None:
+        return node and self.rebuild_children(node)
+
+    @staticmethod
+    def may_be_containers(*operands: ast.expr) -> bool:
+        return not any(
+            isinstance(each, ast.Constant | ast.BinOp | ast.UnaryOp | ast.JoinedStr) for each in operands
+        )
+
+    def generator(self, loop: ast.expr, node: ast.comprehension) -> ast.comprehension:
+        iterable = self.expression(node.iter) if node.is_async else self.stepped(loop, node.iter)
+        return self.rebuild_children(node, iter=iterable, ifs=[self.truth(each) for each in node.ifs])
+
+    def attribute(self, node: ast.Attribute, hook: Hook, access: ast.AST) -> ast.expr:
+        if called_name(node.value) == "super" and not (
+            hook is Hook.METHOD and node.attr in BASE_CLASS_METHODS
+        ):
+            return self.rebuild_children(node)
+        return replaced(node, value=self.hooked(hook, access, node.value, mangle(node.attr, self.class_name)))
+
+    def subscript(self, node: ast.Subscript, hook: Hook) -> ast.expr:
+        if isinstance(node.value, LITERALS):  # The compiler may warn of a missing comma.
+            return replaced(node, value=self.rebuild(node.value), slice=self.rebuild(node.slice))
+        return replaced(node, value=self.hooked(hook, node, node.value), slice=self.expression(node.slice))
+
+    def callee(self, node: ast.Call) -> ast.expr:
+        if isinstance(node.func, ast.Attribute):
+            return self.attribute(node.func, Hook.METHOD, node)
+        if isinstance(node.func, LITERALS):  # The compiler warns of a missing comma.
+            return node.func
+        if (
+            called_name(node) in TOUCH_NOTHING
+            or node.func in self.variables.definitions
+            or node.func in self.private.containers
+        ):
+            return self.expression(node.func)
+        tags, shown = self.tags.of.get(node, 0), node.args[0] if node.args else node.func
+        return self.behind_gate(
+            node.func,
+            lambda: self.site(Hook.CALL, tags, called_name(node), node, shown, self.expression(node.func)),
+        )
+
+    def keep_static_attribute(self, node: ast.Attribute) -> None:
+        """A class's `__static_attributes__` lists what the source stores in `self`, dead code included."""
+        if sys.version_info >= (3, 13) and getattr(node.value, "id", "") == "self":
+            never = at(NOWHERE, ast.Constant(False))
+            store = at(NOWHERE, ast.Assign([node], never))
+            self.before_statement.append(at(NOWHERE, ast.If(never, [store], [])))
+
+    def rebuild_children(self, node: Node, **done: Any) -> Node:
+        for name in CODE_FIELDS[type(node)]:
+            if name not in done and name not in NEVER_EVALUATED_HERE:
+                child = getattr(node, name, None)
+                if isinstance(child, ast.AST):
+                    done[name] = self.child(child)
+                elif child and isinstance(child, list):
+                    done[name] = self.each_child(child)
+        return replaced(node, **done)
+
+    def each_child(self, nodes: list[Any]) -> list[Any]:
+        return [self.child(each) for each in nodes]
+
+    def child(self, node: Any) -> Any:
+        if isinstance(node, ast.expr):
+            return self.expression(node)
+        if isinstance(node, ast.keyword) and node.arg is None:
+            return replaced(node, value=self.read_whole(node.value))
+        return self.rebuild_children(node) if isinstance(node, ast.AST) else node
