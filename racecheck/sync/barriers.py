@@ -8,6 +8,7 @@ import threading
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
 from racecheck.sync.patches import Patches, mark
+from racecheck.unmocked import __builtins__  # noqa: F401
 
 
 def _arrived(result: object, barrier: threading.Barrier) -> None:

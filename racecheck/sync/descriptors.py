@@ -9,17 +9,21 @@ from __future__ import annotations
 import _socket
 import os
 import select
-import stat
 from io import FileIO
+from pathlib import Path
+from stat import S_IFIFO, S_IFMT, S_IFSOCK
 from typing import Any
 
 from racecheck.shadow import _core
 from racecheck.sync.patches import Patches
+from racecheck.unmocked import __builtins__  # noqa: F401
 
 CHANNELS = 4093  # Connections and paths are spread over this many, so that none need be cleaned up.
 LOCAL, ANY_SOCKET, FILE_LOCKS = -1, -2, -3
 
-_fstat, _fspath = os.fstat, os.fspath  # Tests mock these.
+PATH_TYPES = (str, type(Path()))
+
+_fstat = os.fstat  # Tests mock it.
 _Socket = _socket.socket
 
 
@@ -85,7 +89,7 @@ def _is_pipe(file: object) -> bool:
         number = FileIO.fileno(file) if isinstance(file, FileIO) else file
         if not isinstance(number, int) or number <= 2:
             return False
-        return stat.S_IFMT(_fstat(number).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK, 0)  # 0: an eventfd
+        return S_IFMT(_fstat(number).st_mode) in (S_IFIFO, S_IFSOCK, 0)  # 0: an eventfd
     except (OSError, ValueError, OverflowError):
         return False
 
@@ -109,11 +113,8 @@ def _selected(result: object, *_: object, **__: object) -> None:
 
 
 def _path_channel(path: object) -> int:
-    return CHANNELS + (
-        hash(_fspath(path)) % CHANNELS
-        if type(path) is str or type(path).__module__.startswith("pathlib")
-        else 0
-    )  # type: ignore[call-overload]
+    # Any other kind of path would run the user's `__fspath__` once more.
+    return CHANNELS + (hash(str(path)) % CHANNELS if type(path) in PATH_TYPES else 0)
 
 
 def _removing(path: object = None, *_: object, **__: object) -> None:

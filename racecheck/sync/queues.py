@@ -14,6 +14,7 @@ from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
 from racecheck.sync.locks import handler
 from racecheck.sync.patches import Patches, mark
+from racecheck.unmocked import __builtins__  # noqa: F401
 
 EXACT = (queue.Queue, queue.LifoQueue)
 

@@ -7,6 +7,7 @@ from typing import Any
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
 from racecheck.sync.patches import Patches, mark
+from racecheck.unmocked import __builtins__  # noqa: F401
 
 
 def _give(semaphore: threading.Semaphore, n: object = 1, *_: object, **__: object) -> None:

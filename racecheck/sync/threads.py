@@ -13,6 +13,7 @@ from typing import Any
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
 from racecheck.sync.patches import Patches, mark
+from racecheck.unmocked import __builtins__  # noqa: F401
 
 ENDED = 1
 START_DEPTH = 10
