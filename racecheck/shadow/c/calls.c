@@ -93,6 +93,16 @@ PyObject *call_with_first(PyObject *callable, PyObject *first, PyObject *const *
 
 static PyObject *run_call(Action *action)
 {
+    /* As a warmed-up interpreter does. The general way takes a share of the recursion limit. */
+    if (!action->first && PyCFunction_CheckExact(action->callable)) {
+        PyCFunctionObject *function = (PyCFunctionObject *)action->callable;
+        void (*code)(void) = (void (*)(void))function->m_ml->ml_meth;
+        Py_ssize_t count = PyVectorcall_NARGS(action->nargs);
+        if (function->m_ml->ml_flags == (METH_FASTCALL | METH_KEYWORDS))
+            return ((_PyCFunctionFastWithKeywords)code)(function->m_self, action->args, count, action->kwnames);
+        if (function->m_ml->ml_flags == METH_FASTCALL && !action->kwnames)
+            return ((_PyCFunctionFast)code)(function->m_self, action->args, count);
+    }
     return call_with_first(action->callable, action->first, action->args, action->nargs, action->kwnames);
 }
 
@@ -139,6 +149,16 @@ PyObject *call_operation(Site *site, const Operation *operation, PyObject *calla
                          PyObject *const *args, size_t nargs, PyObject *kwnames)
 {
     enum { MAX_ARGUMENTS = 4 };
+    /* The interpreter would not have bound the method, and a bound one has another name in errors. */
+    PyObject *self = !receiver && site->hook == HOOK_METHOD && PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : NULL;
+    if (self && Py_TYPE(self)->tp_getattro == PyObject_GenericGetAttr) {
+        PyObject *method = type_lookup(Py_TYPE(self), site->name), *unused;
+        if (method && Py_IS_TYPE(method, &PyMethodDescr_Type) && identify(method, &unused) == identify(callable, &unused)) {
+            Py_SETREF(method, call_operation(site, operation, method, self, args, nargs, kwnames));
+            return method;
+        }
+        Py_XDECREF(method);
+    }
     Action action = {.run = run_call, .callable = callable, .first = receiver, .args = args, .nargs = nargs, .kwnames = kwnames};
     PyObject *given[MAX_ARGUMENTS] = {receiver};
     if (!receiver)

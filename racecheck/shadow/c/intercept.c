@@ -112,7 +112,7 @@ PyObject *intercept(PyObject *builtin, PyObject *handler)
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *function, *before, *after;
+    PyObject *function, *before, *after, *weak_references;
     bool always;
 } Around;
 
@@ -152,6 +152,7 @@ PyObject *new_around(PyObject *function, PyObject *before, PyObject *after, bool
         around->function = Py_NewRef(function);
         around->before = Py_NewRef(before);
         around->after = Py_NewRef(after);
+        around->weak_references = NULL;
         around->always = always;
         PyObject_GC_Track(around);
     }
@@ -169,6 +170,8 @@ static int around_traverse(Around *around, visitproc visit, void *arg)
 static void around_dealloc(Around *around)
 {
     PyObject_GC_UnTrack(around);
+    if (around->weak_references)
+        PyObject_ClearWeakRefs((PyObject *)around);
     Py_DECREF(around->function);
     Py_DECREF(around->before);
     Py_DECREF(around->after);
@@ -185,12 +188,25 @@ static PyObject *around_getattr(Around *around, PyObject *name)
 {
     if (PyUnicode_CompareWithASCIIString(name, "__wrapped__") == 0)
         return Py_NewRef(around->function);
-    if (PyUnicode_CompareWithASCIIString(name, "__get__") == 0 || PyUnicode_CompareWithASCIIString(name, "__call__") == 0)
-        return PyObject_GenericGetAttr((PyObject *)around, name);
+    static const char *const own[] = {"__get__", "__call__", "__reduce_ex__"};
+    for (size_t index = 0; index < Py_ARRAY_LENGTH(own); index++)
+        if (PyUnicode_CompareWithASCIIString(name, own[index]) == 0)
+            return PyObject_GenericGetAttr((PyObject *)around, name);
     return PyObject_GetAttr(around->function, name);
 }
 
+static int around_setattr(Around *around, PyObject *name, PyObject *value) { return PyObject_SetAttr(around->function, name, value); }
+
 static PyObject *around_repr(Around *around) { return PyObject_Repr(around->function); }
+
+static Py_hash_t around_hash(Around *around) { return PyObject_Hash(around->function); }
+
+static PyObject *around_compare(Around *around, PyObject *other, int op) { return PyObject_RichCompare(around->function, other, op); }
+
+/* Like a function, it is pickled by name and copied as itself. */
+static PyObject *around_reduce(Around *around, PyObject *protocol) { return PyObject_GetAttrString(around->function, "__qualname__"); }
+
+static PyMethodDef around_methods[] = {{"__reduce_ex__", (PyCFunction)around_reduce, METH_O}, {NULL}};
 
 PyTypeObject AroundType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "racecheck.shadow._core.Around",
@@ -202,5 +218,10 @@ PyTypeObject AroundType = {
     .tp_dealloc = (destructor)around_dealloc,
     .tp_descr_get = around_bind,
     .tp_getattro = (getattrofunc)around_getattr,
+    .tp_setattro = (setattrofunc)around_setattr,
     .tp_repr = (reprfunc)around_repr,
+    .tp_hash = (hashfunc)around_hash,
+    .tp_richcompare = (richcmpfunc)around_compare,
+    .tp_methods = around_methods,
+    .tp_weaklistoffset = offsetof(Around, weak_references),
 };
