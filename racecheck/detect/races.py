@@ -10,9 +10,11 @@ from racecheck.findings.model import Access, Finding, Kind
 from racecheck.findings.rules import CURES, GUARDS, Race, classify
 from racecheck.findings.touches import Extent, Tag, Touch
 from racecheck.shadow import _core
+from racecheck.shadow.effects import Mark
 from racecheck.sync.threads import ThreadInfo
 
 AN_ATTRIBUTE, A_GLOBAL, A_CELL, AN_ITEM = range(4)
+LOOPS_BY_INDEX = ("__iter__", "__reversed__")  # of the `Sequence` mixin
 
 
 class Record(NamedTuple):
@@ -46,6 +48,12 @@ def _touch(record: Record) -> Touch:
             break
         callers = tags_at(code, instruction)
         tags |= callers & (GUARDS if passing == Tag.RETURNED else Tag.UPDATES | Tag.RELAYS)
+        if (
+            passing == Tag.RETURNED
+            and _core.code_mark(code) == Mark.BORROWED
+            and code.co_name in LOOPS_BY_INDEX
+        ):
+            tags |= Tag.ITERATES
         passing &= callers
     return Touch(tags | (Tag.UPDATES if tags & Tag.RELAYS else 0), record.extent, record.item)
 
@@ -61,7 +69,7 @@ def _name_of(sighting: Sighting) -> tuple[str, str]:
     if sighting.sort == A_CELL:
         return str(sighting.key), ""
     if sighting.sort != AN_ITEM:
-        return f"{sighting.label or sighting.owner}.{sighting.key}", ""
+        return f"{sighting.label or sighting.owner}.{sighting.key!s}", ""
     names = []
     for record in (sighting.first, sighting.second):
         site, stack, _ = _core.context(record.context)
@@ -97,7 +105,8 @@ def _message(kind: Kind, location: str, race: Race, accesses: tuple[Access, ...]
     verbs = [_verb(touch, whole) for touch in (race.first, race.second)]
     if one_thread:
         return f"{accesses[0].thread} {verbs[0]} {location} during its own loop over it"
-    message = f"{accesses[0].thread} {verbs[0]} {location} and {accesses[1].thread} {verbs[1]} it, in no fixed order"
+    first, second = (f"{access.thread} {verb}" for access, verb in zip(accesses, verbs, strict=True))
+    message = f"{first} {location} and {second} it, in no fixed order"
     return message + ("; an update can be lost" if kind == "lost-update" else "")
 
 

@@ -24,6 +24,7 @@ class Tag(IntFlag):
     ITERATES = 1 << 11  # set at run time, on a step of a loop
     FRESH = 1 << 12  # an attribute of `self` in `__init__`, before `self` has left it
     BORROWED = 1 << 13  # standard library code that counts only when checked code calls it
+    AT_ONCE = 1 << 14  # an update with no call between its read and its write
 
 
 class Extent(IntFlag):

@@ -52,6 +52,7 @@ MAY_BE_SHARED = (
     ast.Await,
 )
 TOUCH_NOTHING = {"isinstance", "issubclass", "range", "super", "type", "int", "float", "id", "abs", "print"}
+TAKE_CONTAINERS = {"heapq", "bisect", "copy", "json", "random", "operator", "list", "dict", "set", "object"}
 BASE_CLASS_METHODS = {
     *("append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear", "sort"),
     *("get", "setdefault", "update", "move_to_end", "add", "discard", "copy", "index", "count", "reverse"),
@@ -135,8 +136,15 @@ class ExpressionRewriter:
         own = self.tags.of.get(access, 0) if tags is None else tags
         own |= Tag.FRESH.value if access in self.private.initializing else 0
         place = access.func if isinstance(access, ast.Call) else access
+        shown = operand
+        if (
+            isinstance(access, ast.Call)
+            and access.args
+            and (name == "join" or text_of(operand) in TAKE_CONTAINERS)
+        ):
+            shown = access.args[0]
         return self.behind_gate(
-            operand, lambda: self.site(hook, own, name, place, operand, self.expression(operand))
+            operand, lambda: self.site(hook, own, name, place, shown, self.expression(operand))
         )
 
     def read_whole(self, node: ast.expr) -> ast.expr:

@@ -174,7 +174,8 @@ class _Flow:
         pairs = [(target, source) for target in targets]
         match targets, source:
             case [ast.Tuple(elts=left)], ast.Tuple(elts=right) if len(left) == len(right):
-                pairs = list(zip(left, right, strict=True))
+                is_swap = all(isinstance(each, ast.Attribute | ast.Subscript) for each in (*left, *right))
+                pairs = pairs if is_swap else list(zip(left, right, strict=True))
         values = {each: self.value(each) for each in dict.fromkeys(each for _, each in pairs)}
         for target, each in pairs:
             self.store(target, values[each])
@@ -344,6 +345,8 @@ class _Flow:
     def function_call(self, node: ast.Call, name: str, args: list[Value], result: Value) -> Value | None:
         owner = args[0].view_of or args[0].spelling
         kind: ReadKind
+        if name == "_count_elements":  # the C loop of `Counter.update`
+            self.intents.mark(node, Tag.UPDATES)
         if name in NEED_AN_ITEM and (len(args) == 1 or name == "heapreplace"):
             self.intents.require_item(node, owner, None, NEED_AN_ITEM[name])
         if name in ("getattr", "hasattr", "setattr", "delattr") and len(args) > 1:

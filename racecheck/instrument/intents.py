@@ -118,8 +118,8 @@ class Intents:
         for guard in relevant:
             picks = guard.kind == "index" or (guard.kind == "item" and guard.owner == owner and removes)
             self.tag(guard, Tag.FILLS if self.protected else Tag.CHECKS | Tag.PICKS if picks else Tag.CHECKS)
-        if not self.protected and any(guard.location != owner for guard in relevant):
-            self.mark(node, Tag.CHECKS)
+            if not self.protected and guard.location != owner:
+                self.mark(node, Tag.CHECKS | Tag.PICKS if picks and removes else Tag.CHECKS)
 
     def change(self, owner: str, key: str | None) -> None:
         """A change of a container that cannot fail."""

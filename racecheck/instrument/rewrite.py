@@ -107,7 +107,7 @@ class Rewriter(ExpressionRewriter):
         target = node.target
         if isinstance(target, ast.Attribute):
             if self.is_copiable(node.value):  # Nothing can synchronise between the read and the write.
-                self.tags.of[target] &= ~Tag.FEEDS.value
+                self.tags.of[target] |= Tag.AT_ONCE.value
             return self.rebuild_children(node, target=self.attribute(target, Hook.AUGMENT, target))
         if isinstance(target, ast.Subscript):
             return self.rebuild_children(node, target=self.subscript(target, Hook.AUGMENT_ITEM))

@@ -42,6 +42,12 @@ class Atomic(Generic[T]):
 
     def compare_and_swap(self, expected: T, value: T) -> bool:
         """Store `value` if the present one is, or equals, `expected`."""
+        # To an observer, one that fails is a read, so that a loop of them is seen to be a spin.
+        if _core.gate.on and _core.announce(self, "_value", Effect.READ_ATTRIBUTE):
+            seen = self._value
+            if not (seen is expected or seen == expected):
+                _core.acquire(self)
+                return False
         return self._update(lambda old: (old is expected or bool(old == expected), value))[1]
 
     def add(self: Atomic[int], amount: int) -> int:

@@ -90,6 +90,20 @@ int notify_place(Site *site, const Place *place, int effect)
     return RELAXED(observing) ? notify(site, place->object, place->name, effect) : 0;
 }
 
+/* Replacing a method or `__class__` is no race, but a search has to undo it between schedules. */
+int notify_code_write(Site *site, PyObject *object, PyObject *name, int effect)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    if (!RELAXED(observing) || effect == READ_ATTRIBUTE)
+        return 0;
+    if (!PyType_Check(object) && type->tp_setattro != PyObject_GenericSetAttr && !has_python_setattr(object))
+        return 0;
+    PyObject *found = type_lookup(type, name);
+    bool has_setter = found && Py_TYPE(found)->tp_descr_set && !Py_IS_TYPE(found, &PyGetSetDescr_Type);
+    Py_XDECREF(found);
+    return has_setter ? 0 : notify(site, object, name, effect);
+}
+
 /* An attribute that the object does not have itself is a read of the class that has. */
 static void record_inherited(const Place *place, Access access)
 {

@@ -109,8 +109,10 @@ static PyObject *run_call(Action *action)
 static PyObject *access_by_name(Site *site, int effect, PyObject *object, PyObject *name, Action *action)
 {
     Place place;
-    if (!name || !PyUnicode_CheckExact(name) || !locate(object, name, cell_key(PyObject_Hash(name)), &place))
+    if (!name || !PyUnicode_CheckExact(name))
         return run_call(action);
+    if (!locate(object, name, cell_key(PyObject_Hash(name)), &place))
+        return notify_code_write(site, object, name, effect) < 0 ? NULL : run_call(action);
     if (notify_place(site, &place, effect) < 0)
         return NULL;
     /* `setattr` goes through the class's `__setattr__`; `object.__setattr__` is where that ends. */

@@ -9,7 +9,7 @@
 #include "core.h"
 
 #define READ_TAGS (FEEDS | RETURNED | CHECKS | PICKS | DEREFERENCES | FILLS | ITERATES)
-#define WRITE_TAGS (UPDATES | HANDED | RELAYS | CHECKS | CLEARS | EMPTIES)
+#define WRITE_TAGS (UPDATES | HANDED | RELAYS | CHECKS | PICKS | CLEARS | EMPTIES)
 #define MAY_BE_DEPENDED_ON (FEEDS | RETURNED)
 #define MAY_DEPEND (UPDATES | HANDED | RELAYS)
 #define MAX_RACES 16
@@ -123,7 +123,7 @@ static bool returned_since_last_write(Cell *cell, uint32_t slot)
         Record *record = &records[index];
         if (record->slot == slot && record->extent & WRITES)
             written = Py_MAX(written, (uint64_t)record->time);
-        else if (record->slot == slot && record->tags & RETURNED)
+        else if (record->slot == slot && record->tags & MAY_BE_DEPENDED_ON)
             returned = Py_MAX(returned, (uint64_t)record->time);
     }
     return returned > written;
@@ -159,26 +159,27 @@ static inline void check_and_record(Check *check, Cell *cell, int extent)
     uint32_t kept = 0, current = 0;
     bool read_before = false;
     Record *records = records_of(cell);
-    for (uint32_t index = 0; index < cell->count; index++) {
-        if (records[index].time <= floor)
+    const Clock *clock = check->thread->clock;
+    const uint32_t slot = record->slot;
+    for (Record *earlier = records, *end = records + cell->count; earlier < end; earlier++) {
+        if (earlier->time <= floor)
             continue;
-        bool same_kind = records[index].extent == extent && records[index].tags == tags;
-        if (records[index].repeated && (writes || (same_kind && records[index].slot == record->slot)))
-            recall(check->access->object, cell->key, &records[index]);
-        Record earlier = records[index];
         current++;
-        if (!is_ordered(check, &earlier)) {
-            unordered_writes |= earlier.extent & WRITES;
-            if (earlier.extent & conflicts)
-                judge(check, cell, &records[index], !is_header);
+        bool own = earlier->slot == slot, same_kind = earlier->extent == extent && earlier->tags == tags;
+        if (earlier->repeated && (writes || (own && same_kind)))
+            recall(check->access->object, cell->key, earlier);
+        if (!own && earlier->time > known(clock, earlier->slot).hard) {
+            unordered_writes |= earlier->extent & WRITES;
+            if (earlier->extent & conflicts)
+                judge(check, cell, earlier, !is_header);
         }
-        else if (same_kind && !earlier.repeated) {
-            read_before |= earlier.slot == record->slot;
+        else if (same_kind && !earlier->repeated) {
+            read_before |= own;
             continue;
         }
-        else if (writes && !is_header && !(earlier.tags & ~FEEDS) && !(earlier.extent & REMOVES))
+        else if (writes && !is_header && !(earlier->tags & ~FEEDS) && !(earlier->extent & REMOVES))
             continue; /* Whatever races with it races with this write, and no less harmfully. */
-        records[kept++] = earlier;
+        records[kept++] = *earlier;
     }
     cell->count = kept;
     if (!current)
@@ -218,8 +219,10 @@ static inline void check_item_against_header(Check *check, int extent)
         else if (earlier->item == ANY_ITEM)
             followed |= INSERTS;
     }
-    if (followed && check->access->sees_value)
+    if (followed && check->access->sees_value) {
         follow_writes(check->thread, header, followed);
+        need_rare(check->shadow)->raced_at = RELAXED(floor_time) + 1;
+    }
 }
 
 /* From here on the header answers for the items, so each of their cells is visited once. */
@@ -279,7 +282,7 @@ PyObject *describe_record(const Record *record)
 {
     if (!record->time)
         Py_RETURN_NONE;
-    return Py_BuildValue("(IKIiii)", (unsigned)record->slot, (unsigned long long)record->time, record->context,
+    return Py_BuildValue("(IKIiii)", (unsigned)record->slot, (unsigned long long)record->time, (unsigned)record->context,
                          (int)record->tags, (int)record->extent, (int)record->item);
 }
 

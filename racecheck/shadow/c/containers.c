@@ -80,7 +80,7 @@ static bool fills_itself(PyObject *container)
 
 /* The containers behind a view or an iterator, found as the collector would find them. */
 
-typedef struct { Sources *sources; int depth; bool keys_only; } Search;
+typedef struct { Sources *sources; int depth; bool keys_only, is_chain; } Search;
 
 static void search_iterable(PyObject *iterable, Sources *sources, int depth);
 
@@ -94,6 +94,13 @@ static int visit_view(PyObject *referent, Search *search)
     return 1;
 }
 
+static int visit_links(PyObject *links, Search *search)
+{
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(links) && index < MAX_SOURCES; index++)
+        search_iterable(PyTuple_GET_ITEM(links, index), search->sources, search->depth + 1);
+    return 0;
+}
+
 static int visit_adapter(PyObject *referent, Search *search)
 {
     if (PyTuple_CheckExact(referent)) {
@@ -101,6 +108,8 @@ static int visit_adapter(PyObject *referent, Search *search)
             if (PyIter_Check(PyTuple_GET_ITEM(referent, index)))
                 search_iterable(PyTuple_GET_ITEM(referent, index), search->sources, search->depth + 1);
     }
+    else if (search->is_chain && Py_IS_TYPE(referent, &PyTupleIter_Type))
+        PyTupleIter_Type.tp_traverse(referent, (visitproc)visit_links, search);
     else if (PyIter_Check(referent))
         search_iterable(referent, search->sources, search->depth + 1);
     else if (PyFunction_Check(referent) || PyMethod_Check(referent))
@@ -123,8 +132,10 @@ static void search_iterable(PyObject *iterable, Sources *sources, int depth)
         search.keys_only = PyDictKeys_Check(iterable) || type == &PyDictIterKey_Type || type == &PyDictRevIterKey_Type;
         type->tp_traverse(iterable, (visitproc)visit_view, &search);
     }
-    else if (is_one_of(type, adapter_types))
+    else if (is_one_of(type, adapter_types)) {
+        search.is_chain = strcmp(type->tp_name, "itertools.chain") == 0;
         type->tp_traverse(iterable, (visitproc)visit_adapter, &search);
+    }
 }
 
 void find_sources(PyObject *iterable, Sources *sources)

@@ -28,7 +28,7 @@ enum Hook {
 enum Tag {
     FEEDS = 1 << 0, UPDATES = 1 << 1, RETURNED = 1 << 2, HANDED = 1 << 3, RELAYS = 1 << 4, CHECKS = 1 << 5,
     PICKS = 1 << 6, DEREFERENCES = 1 << 7, FILLS = 1 << 8, CLEARS = 1 << 9, EMPTIES = 1 << 10,
-    ITERATES = 1 << 11, FRESH = 1 << 12, BORROWED = 1 << 13,
+    ITERATES = 1 << 11, FRESH = 1 << 12, BORROWED = 1 << 13, AT_ONCE = 1 << 14,
 };
 enum Extent {
     READS_SHAPE = 1 << 0, READS_ITEMS = 1 << 1, WRITES_ITEMS = 1 << 2, WRITES_AN_ITEM = 1 << 3,
@@ -167,7 +167,7 @@ typedef struct Thread {
     _Atomic uint64_t time;
     uint64_t last_access, released;
     Clock *clock; /* what it knows of other threads */
-    PyObject *loader;
+    PyObject *loader, *spare_proxy;
     bool counted, ended;
     struct Thread *next, *previous; /* among the live ones */
     Spin held_lock;
@@ -183,6 +183,7 @@ typedef struct Thread {
 
 extern PyTypeObject ThreadType;
 Thread *this_thread(void); /* NULL once it has ended */
+Thread *known_thread(void); /* NULL also where `this_thread` would make one */
 void count_thread(Thread *thread);
 void join_thread(Thread *ended);
 void rest(void);
@@ -213,9 +214,9 @@ void trim_contexts(void);
 /* table.c */
 
 typedef struct {
-    uint64_t time : 40, extent : 8, tags : 15, repeated : 1;
+    uint64_t time : 40, extent : 8, tags : 16;
     uint32_t slot : 20, item : 12; /* see ANY_ITEM */
-    uint32_t context;
+    uint32_t context : 31, repeated : 1;
 } Record;
 
 /* A record's `item` is one of these, or else a digest of the key or value that it concerns. */
@@ -360,6 +361,7 @@ int attributes_init(void);
 bool locate(PyObject *object, PyObject *name, uint64_t key, Place *place);
 bool locate_at(Site *site, PyObject *object, Place *place);
 bool has_python_setattr(PyObject *object);
+int notify_code_write(Site *site, PyObject *object, PyObject *name, int effect);
 int notify_place(Site *site, const Place *place, int effect);
 void record_place(Site *site, const Place *place, int effect, int dropped_tags);
 void adopt(PyObject *value, PyObject *label, PyObject *name, bool deep);

@@ -19,7 +19,14 @@ static PyObject *proxy_call(Proxy *proxy, PyObject *const *args, size_t nargs, P
 
 PyObject *new_call_proxy(Site *site, PyObject *callable, PyObject *receiver, const Operation *operation)
 {
-    Proxy *proxy = PyObject_GC_New(Proxy, &ProxyType);
+    Thread *thread = known_thread();
+    Proxy *proxy;
+    if (thread && thread->spare_proxy) {
+        proxy = (Proxy *)PyObject_Init(thread->spare_proxy, &ProxyType);
+        thread->spare_proxy = NULL;
+    }
+    else
+        proxy = PyObject_GC_New(Proxy, &ProxyType);
     if (proxy) {
         proxy->vectorcall = (vectorcallfunc)proxy_call;
         proxy->site = (Site *)Py_NewRef(site);
@@ -157,7 +164,11 @@ static void proxy_dealloc(Proxy *proxy)
     Py_DECREF(proxy->site);
     Py_XDECREF(proxy->target);
     Py_XDECREF(proxy->callable);
-    PyObject_GC_Del(proxy);
+    Thread *thread = known_thread();
+    if (thread && !thread->spare_proxy)
+        thread->spare_proxy = (PyObject *)proxy;
+    else
+        PyObject_GC_Del(proxy);
 }
 
 static PyMappingMethods proxy_mapping = {

@@ -53,7 +53,7 @@ bool repeat_read(Thread *thread, Site *site, PyObject *object, uint64_t cell, in
         return false;
     /* A plain read may keep an earlier time than it had. That can only hide a warning, behind a racy flag. */
     uint64_t time = RELAXED(thread->time);
-    if (time_in(RELAXED(entry->state)) < (tags ? time : thread->released)) {
+    if (time_in(RELAXED(entry->state)) < (tags & ~DEREFERENCES ? time : thread->released)) {
         SET_RELAXED(entry->state, state_of(time, current_context(thread, site)) | CHANGED);
         thread->last_access = time;
     }

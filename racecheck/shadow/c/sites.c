@@ -9,7 +9,7 @@ int before_store(Site *site, PyObject *object, int effect, int dropped_tags)
 {
     Place place;
     if (!locate_at(site, object, &place))
-        return 0;
+        return notify_code_write(site, object, site->name, effect);
     if (notify_place(site, &place, effect) < 0)
         return -1;
     if (!has_python_setattr(object))
@@ -39,7 +39,7 @@ static PyObject *augment_hook(Site *site, PyObject *object)
     Place place;
     if (!locate_at(site, object, &place))
         return Py_NewRef(object);
-    bool at_once = !(site->tags & FEEDS) && !RELAXED(observing) && place.plain && !place.class_too && !has_python_setattr(object);
+    bool at_once = site->tags & AT_ONCE && !RELAXED(observing) && place.plain && !place.class_too && !has_python_setattr(object);
     PyObject *value = at_once ? PyObject_GenericGetAttr(object, site->name) : NULL;
     if (at_once && !value)
         PyErr_Clear();
@@ -55,6 +55,15 @@ bool is_opaque_method(PyObject *callable)
 {
     PyObject *self = PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : NULL;
     return self && !PyModule_Check(self) && !PyType_Check(self) && !is_immutable(self) && !family_of(self);
+}
+
+/* Whether the object could answer for a method's name with something other than its type's method. */
+static bool may_shadow_methods(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    if (type->tp_getattro != PyObject_GenericGetAttr || type->tp_dictoffset < 0 || PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT))
+        return true;
+    return type->tp_dictoffset && *(PyObject **)((char *)object + type->tp_dictoffset);
 }
 
 static PyObject *method_hook(Site *site, PyObject *object)
@@ -77,9 +86,8 @@ static PyObject *method_hook(Site *site, PyObject *object)
         remember(site, version, true);
     bool c_method = Py_IS_TYPE(found, &PyMethodDescr_Type) && !PyType_Check(object) && type != &PyModule_Type;
     bool opaque = c_method && !operation && RELAXED(observing) && !is_immutable(object) && !family_of(object);
-    bool shadowable = type->tp_dictoffset || PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT) || type->tp_getattro != PyObject_GenericGetAttr;
     PyObject *result;
-    if ((operation || opaque) && c_method && !shadowable)
+    if ((operation || opaque) && c_method && !may_shadow_methods(object))
         result = new_call_proxy(site, found, object, operation);
     else if (operation || opaque || (type != &PyModule_Type && (!Py_TYPE(found)->tp_descr_get || Py_IS_TYPE(found, &PyMemberDescr_Type))))
         result = new_proxy(site, object);

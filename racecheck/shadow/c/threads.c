@@ -177,6 +177,8 @@ Thread *this_thread(void)
     return thread && RELAXED(thread->time) > RELAXED(floor_time) && !thread->ended ? thread : prepare_thread();
 }
 
+Thread *known_thread(void) { return current; }
+
 void count_thread(Thread *thread)
 {
     spin_lock(&lock);
@@ -373,6 +375,9 @@ static void free_caches(Thread *thread)
     thread->contexts = NULL;
     drop_repeats(thread, false);
     Py_CLEAR(thread->loader);
+    if (thread->spare_proxy)
+        PyObject_GC_Del(thread->spare_proxy);
+    thread->spare_proxy = NULL;
 }
 
 static void thread_dealloc(Thread *thread)

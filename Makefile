@@ -1,0 +1,44 @@
+# Each target does its own set-up, given Python 3.11 or later and a C compiler.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := pyproject.toml setup.py $(wildcard racecheck/shadow/c/* racecheck/explore/*.c)
+DEMO := $(BIN)/python -m pytest -q --race --race-include cachetools examples/lru_cache
+
+.PHONY: demo test lint bench dist clean
+
+demo: $(VENV)/installed
+	@echo "Two threads share a cachetools.LRUCache. Without a lock, the test must fail:"
+	$(DEMO) -k test_without_a_lock; test $$? -eq 1
+	@echo "With a lock, it must pass:"
+	$(DEMO) -k test_with_a_lock --race-strict
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest -q -n auto --dist loadfile $(TESTS)
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed
+	$(BIN)/python benchmarks/run_all.py
+
+dist: $(VENV)/installed
+	$(BIN)/python -m pip install -q build
+	$(BIN)/python -m build
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+	find racecheck -name '*.so' -delete
+
+$(VENV)/installed: $(SOURCES)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e '.[test]'
+	touch $@
+
+$(VENV)/installed-lint: $(VENV)/installed
+	$(BIN)/python -m pip install -q -e '.[test,lint]'
+	touch $@

@@ -1,0 +1,76 @@
+"""What the detector costs, in CPU time and peak memory, against the same program run plainly.
+
+python benchmarks/race_overhead.py speed     slowdown on five workloads
+python benchmarks/race_overhead.py scale     many threads and objects, against a tenth of each
+python benchmarks/race_overhead.py soak 300  every workload in one process, for that many seconds
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+WORKLOADS = Path(__file__).with_name("race_workloads.py")
+SPEED = ("one_thread", "private_objects", "locked_cache", "read_sharing", "pipeline")
+SCALE = ("short_lived_objects", "shared_objects", "live_threads", "short_lived_threads")
+# Both runs load pytest, as a real one would, so that memory is compared from the same start.
+PLAIN = "import pytest, runpy, sys; sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+CHECKED = "import pytest, sys, racecheck.cli.main as m; sys.exit(m.main(['run', '--strict', *sys.argv[1:]]))"
+
+
+def measure(launcher, workload, scale):
+    command = [sys.executable, "-c", launcher, str(WORKLOADS), workload, str(scale)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{workload} failed:\n{done.stderr}")
+    return json.loads(done.stdout)
+
+
+def speed(repeats):
+    print(f"{'workload':18} {'plain s':>8} {'time':>7} {'memory':>7}")
+    for workload in SPEED:
+        pairs = [[measure(launcher, workload, 1) for launcher in (PLAIN, CHECKED)] for _ in range(repeats)]
+        plain, checked = (min(side, key=lambda run: run["seconds"]) for side in zip(*pairs, strict=True))
+        slower, larger = (checked[key] / plain[key] for key in ("seconds", "megabytes"))
+        print(f"{workload:18} {plain['seconds']:8.2f} {slower:6.2f}x {larger:6.2f}x")
+
+
+def scale():
+    print(f"{'workload':20} {'time':>7} {'memory':>7}   ten times the size takes, checked (plain)")
+    for workload in SCALE:
+        (small, large), (plain_small, plain) = (
+            [measure(launcher, workload, size) for size in (0.1, 1)] for launcher in (CHECKED, PLAIN)
+        )
+        slower, larger = (large[key] / plain[key] for key in ("seconds", "megabytes"))
+        growth = [
+            f"{large[key] / small[key]:.1f}x ({plain[key] / plain_small[key]:.1f}x) the {name}"
+            for key, name in (("seconds", "time"), ("megabytes", "memory"))
+        ]
+        print(f"{workload:20} {slower:6.2f}x {larger:6.2f}x   {', '.join(growth)}")
+
+
+def soak(seconds):
+    from racecheck.detect.detector import detector
+
+    detector.start()
+    import race_workloads
+
+    rounds, deadline = 0, time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        for workload in (*SPEED, *SCALE):
+            getattr(race_workloads, workload)(0.05)
+            if findings := detector.findings():
+                sys.exit(f"{workload}: {findings[0]}")
+            detector.checkpoint()
+        rounds += 1
+    print(f"{rounds} rounds with no crash and no finding")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", choices=("speed", "scale", "soak"), nargs="?", default="speed")
+    parser.add_argument("amount", type=int, nargs="?", default=3, help="repeats, or seconds of the soak")
+    options = parser.parse_args()
+    {"speed": speed, "scale": lambda _: scale(), "soak": soak}[options.what](options.amount)

@@ -1,0 +1,139 @@
+"""Race-free programs that load the detector in different ways. `race_overhead.py` runs one by name."""
+
+import json
+import resource
+import sys
+import threading
+import time
+from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
+from queue import Queue
+
+
+class Cell:
+    def __init__(self, value):
+        self.value = value
+        self.links = []
+
+    def absorb(self, other):
+        self.value += (other.value - self.value) * 0.01
+
+
+def in_parallel(job, count=4):
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(job, range(count)))
+
+
+def one_thread(scale):
+    """What most tests look like."""
+    cells = [Cell(number) for number in range(1000)]
+    for _ in range(int(2000 * scale)):
+        previous = cells[-1]
+        for cell in cells:
+            cell.absorb(previous)
+            previous = cell
+
+
+def private_objects(scale):
+    """Each thread keeps to its own objects."""
+    in_parallel(lambda _: one_thread(scale / 4))
+
+
+def locked_cache(scale):
+    """Every access is shared, and ordered by one lock."""
+    entries, lock = OrderedDict(), threading.Lock()
+
+    def use(seed):
+        for number in range(int(100_000 * scale)):
+            key = number * (2 * seed + 7) % 300
+            with lock:
+                if key in entries:
+                    entries.move_to_end(key)
+                else:
+                    entries[key] = number
+                    if len(entries) > 256:
+                        entries.popitem(last=False)
+
+    in_parallel(use)
+
+
+def read_sharing(scale):
+    """Threads walk a graph that nobody changes."""
+    cells = [Cell(number) for number in range(5000)]
+    for cell in cells:
+        cell.links.extend(cells[(cell.value * step + 1) % len(cells)] for step in (3, 7, 11))
+
+    def walk(_):
+        return [sum(link.value for cell in cells for link in cell.links) for _ in range(int(100 * scale))]
+
+    in_parallel(walk)
+
+
+def pipeline(scale):
+    """Short-lived objects change owner through a queue."""
+    records = Queue(256)
+
+    def produce_or_consume(role):
+        for number in range(int(100_000 * scale)):
+            if role:
+                records.get().value += 1
+            else:
+                records.put(Cell(number))
+
+    in_parallel(produce_or_consume, 2)
+
+
+def short_lived_objects(scale):
+    """Ten million at full scale."""
+
+    def churn(_):
+        for number in range(int(2_500_000 * scale)):
+            Cell(number).links.append(number)
+
+    in_parallel(churn, 2)
+
+
+def shared_objects(scale):
+    """A million at full scale, each read by two threads."""
+    cells = [Cell(number) for number in range(int(1_000_000 * scale))]
+    in_parallel(lambda _: sum(cell.value for cell in cells), 2)
+
+
+def live_threads(scale):
+    """2,000 at full scale."""
+    count, total, lock = int(2000 * scale), Cell(0), threading.Lock()
+    all_started = threading.Barrier(count)
+
+    def work():
+        all_started.wait()
+        with lock:
+            total.value += 1
+
+    threads = [threading.Thread(target=work) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def short_lived_threads(scale):
+    """100,000 at full scale, ten at a time."""
+    total, lock = Cell(0), threading.Lock()
+
+    def work():
+        with lock:
+            total.value += 1
+
+    for _ in range(int(10_000 * scale)):
+        threads = [threading.Thread(target=work) for _ in range(10)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+
+if __name__ == "__main__":
+    started = time.process_time()
+    globals()[sys.argv[1]](float(sys.argv[2]))
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(json.dumps({"seconds": time.process_time() - started, "megabytes": megabytes}))

@@ -1,0 +1,1 @@
+from running import both_orders  # noqa: F401

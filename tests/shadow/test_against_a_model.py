@@ -1,0 +1,206 @@
+"""The C core against vector clocks written in the most obvious way, on random traces."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from racecheck.findings.touches import Extent, Tag
+from racecheck.instrument.operations import describe_operations
+from racecheck.shadow import _core
+from racecheck.shadow.effects import Effect, Hook, Mark
+
+small = st.integers(0, 2)
+ACCESSES = ["read"] * 4 + ["write"] * 2 + ["get"] * 3 + ["set", "delete", "size", "copy", "clear"]
+OTHERS = ["release"] * 4 + ["acquire"] * 4 + ["start", "start", "end", "join", "join"]
+traces = st.lists(
+    st.tuples(st.integers(0, 3), st.sampled_from(ACCESSES + OTHERS), small), min_size=10, max_size=70
+)
+
+
+class Box:
+    pass
+
+
+@dataclass
+class ModelThread:
+    real: object
+    name: int
+    clock: Counter = field(default_factory=Counter)
+    # As `clock`, if reading a location also followed every earlier write of it.
+    generous: Counter = field(default_factory=Counter)
+
+
+@dataclass
+class ModelAccess:
+    thread: int
+    time: int
+    reads: set
+    writes: set
+    owner: object
+    generous: Counter
+
+
+class Run:
+    """Plays a trace on the core and on the model. An access is known by its site's line."""
+
+    def __init__(self, watched):
+        self.watched = watched
+        self.box, self.table, self.locks = Box(), {0: 0, 1: 1}, [Box() for _ in range(3)]
+        self.box.a0 = self.box.a1 = self.box.a2 = 0
+        if watched:
+            _core.watch(self.box, "box", False)
+            _core.watch(self.table, "table", False)
+        self.live, self.ended, self.count = [ModelThread(_core.current_thread(), 0)], [], 1
+        self.channels = [(Counter(), Counter()) for _ in self.locks]
+        self.accesses, self.races, self.undisputed = [], set(), set()
+
+    def step(self, who, action, number):
+        thread = self.live[who % len(self.live)]
+        thread.real.enter()
+        thread.clock[thread.name] += 1
+        thread.generous[thread.name] += 1
+        if action in ACCESSES:
+            self.note(thread, *self.perform(action, number))
+        elif action == "release":
+            _core.release(self.locks[number])
+            self.channels[number] = (
+                self.channels[number][0] | thread.clock,
+                self.channels[number][1] | thread.generous,
+            )
+        elif action == "acquire":
+            _core.acquire(self.locks[number])
+            thread.clock |= self.channels[number][0]
+            thread.generous |= self.channels[number][1]
+        elif action == "start":
+            self.live.append(
+                ModelThread(_core.Thread(None), self.count, thread.clock.copy(), thread.generous.copy())
+            )
+            self.count += 1
+        elif action == "end" and thread.name:
+            thread.real.end()
+            self.live.remove(thread)
+            self.ended.append(thread)
+        elif action == "join" and self.ended:
+            other = self.ended[number % len(self.ended)]
+            _core.join(other.real)
+            thread.clock |= other.clock
+            thread.generous |= other.generous
+
+    def perform(self, action, number):
+        """Returns the parts read, the parts written, and whose they are."""
+
+        def site(hook, name=""):
+            return _core.Site(hook, Tag.FILLS, name, "", "trace", len(self.accesses))
+
+        name, table = f"a{number}", self.table
+        present, every_key = number in table, {0, 1, 2}
+        if action == "read":
+            getattr(site(Hook.LOAD, name)[self.box], name)
+            return {name}, set(), name
+        if action == "write":
+            setattr(site(Hook.STORE, name)[self.box], name, 1)
+            return set(), {name}, name
+        if action == "get":
+            site(Hook.METHOD, "get")[table].get(number)
+            reads, writes = {number}, set()
+        elif action == "set":
+            site(Hook.STORE_ITEM)[table][number] = 1
+            reads, writes = set(), {number} if present else {number, "shape"}
+        elif action == "delete":
+            site(Hook.METHOD, "pop")[table].pop(number, None)
+            reads, writes = (set(), {number, "shape"}) if present else ({number}, set())
+        elif action == "size":
+            site(Hook.TRUTH)[table]
+            reads, writes = {"shape"}, set()
+        elif action == "copy":
+            site(Hook.METHOD, "copy")[table].copy()
+            reads, writes = {"shape", *every_key}, set()
+        else:
+            reads, writes = (set(), {"shape", *every_key}) if table else ({"shape"}, set())
+            site(Hook.METHOD, "clear")[table].clear()
+        if self.watched:
+            return {"table"}, {"table"} if writes else set(), "table"
+        return reads, writes, "table"
+
+    def note(self, thread, reads, writes, owner):
+        for index, earlier in enumerate(self.accesses):
+            conflicts = earlier.writes & (reads | writes) or earlier.reads & writes
+            if conflicts and earlier.time > thread.clock[earlier.thread]:
+                self.races.add((index, len(self.accesses)))
+                if earlier.time > thread.generous[earlier.thread]:
+                    self.undisputed.add(len(self.accesses))
+        for earlier in self.accesses:
+            if earlier.owner == owner and earlier.writes and (reads or owner == "table"):
+                thread.generous |= earlier.generous
+        self.accesses.append(
+            ModelAccess(thread.name, thread.clock[thread.name], reads, writes, owner, thread.generous.copy())
+        )
+
+
+def play(trace, watched):
+    describe_operations()
+    main = _core.current_thread()
+    _core.detect(True)
+    run = Run(watched)
+    try:
+        for step in [(0, "start", 0), *trace]:
+            run.step(*step)
+    finally:
+        for thread in run.live[1:]:
+            thread.real.end()
+        main.enter()
+        _core.detect(False)
+    races = [event for event in _core.drain() if event[0] == "race"]
+    return run, {tuple(_core.context(record[2])[0].line for record in event[6:8]) for event in races}
+
+
+@settings(derandomize=True, database=None, max_examples=500, deadline=None)
+@given(traces)
+def test_on_watched_objects_exactly_the_racing_accesses_are_reported(trace):
+    run, reported = play(trace, watched=True)
+    assert reported <= run.races
+    assert {later for _, later in reported} == {later for _, later in run.races}
+
+
+@settings(derandomize=True, database=None, max_examples=500, deadline=None)
+@given(traces)
+def test_elsewhere_a_race_is_spared_only_if_a_racy_read_may_have_ordered_it(trace):
+    run, reported = play(trace, watched=False)
+    assert reported <= run.races
+    assert {later for _, later in reported} >= run.undisputed
+
+
+def test_the_traces_can_show_a_race():
+    run, reported = play([(0, "write", 0), (1, "read", 0)], watched=False)
+    assert reported == run.races == {(0, 1)}
+
+
+def test_a_read_repeated_after_a_release_still_races():
+    reads = [(1, "read", 0), (1, "release", 0)] * 5
+    run, reported = play([*reads, (0, "acquire", 0), (1, "read", 0), (0, "write", 0)], watched=False)
+    assert reported == run.races == {(5, 6)}
+
+
+@pytest.mark.parametrize(
+    ("name", "members", "prefix"),
+    [
+        ("Effect", Effect, ""),
+        ("Hook", Hook, "HOOK_"),
+        ("Tag", Tag, ""),
+        ("Extent", Extent, ""),
+        ("Mark", Mark, "MARK_"),
+    ],
+)
+def test_c_and_python_agree_on_their_numbers(name, members, prefix):
+    header = (Path(__file__).parents[2] / "racecheck/shadow/c/core.h").read_text()
+    entries = re.findall(
+        r"(\w+)(?: = 1 << (\d+))?", re.search(rf"enum {name} {{(.*?)}}", header, re.DOTALL)[1]
+    )
+    in_c = {entry: 1 << int(shift) if shift else index for index, (entry, shift) in enumerate(entries)}
+    in_c.pop("MARK_NONE", None)
+    assert in_c == {prefix + member.name: member.value for member in members}
