@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from racecheck import UsageError
+from refsched.api.objects import ApiObject
+from refsched.cluster.api_server import ApiServer
+from refsched.cluster.clock import ManualClock
+from refsched.config.model import Configuration
 from refsched.framework.interfaces import PluginFactory
 from refsched.scheduler.parts import Parts
+from refsched.scheduler.scheduler import Scheduler
 
 Kind = Literal["data-race", "concurrent-map", "panic", "fatal", "deadlock"]
+
+
+def _require_tuples(record: object, *names: str) -> None:
+    for name in names:
+        if not isinstance(value := getattr(record, name), tuple | list):
+            shown = repr(value) if isinstance(value, str) else "..."
+            raise UsageError(f"{name} takes a tuple: write {name}=({shown},)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +50,32 @@ class Signature:
     """False if such a report only lies in the incident's code, and may have another cause."""
 
     def __post_init__(self) -> None:
-        for name in ("kinds", "at", "under", "against"):
-            if isinstance(value := getattr(self, name), str):
-                raise UsageError(f"{name} takes a tuple: write {name}=({value!r},)")
+        _require_tuples(self, "kinds", "at", "under", "against")
         if unknown := set(self.kinds) - set(get_args(Kind)):
             raise UsageError(f"unknown kind of report {min(unknown)!r}; use {', '.join(get_args(Kind))}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Symptom:
+    """What counts as the incident happening again: give `race` or `failure`."""
+
+    seen_as: str
+    """What the reporter saw."""
+    race: tuple[str, ...] = ()
+    """Two functions, as `Class.method` with shell wildcards. Each side of a race passes through one."""
+    failure: str = ""
+    """A regular expression found in the message of what the scenario raises, or of its deadlock."""
+    go_frames: tuple[str, ...] = ()
+    """The published Go stack, innermost first."""
+
+    def __post_init__(self) -> None:
+        _require_tuples(self, "race", "go_frames")
+        if bool(self.race) == bool(self.failure) or len(self.race) not in (0, 2):
+            raise UsageError('a Symptom needs either race=("One.side", "Other.side") or failure="a pattern"')
+        try:
+            re.compile(self.failure)
+        except re.error as error:
+            raise UsageError(f"failure={self.failure!r} is not a regular expression: {error}") from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,10 +85,30 @@ class Version:
     name: str = ""
     parts: Parts = field(default_factory=Parts)
     plugins: tuple[PluginFactory, ...] = ()
+    symptom: Symptom | None = None
+    """Where it is not the incident's."""
+
+    def __post_init__(self) -> None:
+        _require_tuples(self, "plugins")
 
     @property
     def arguments(self) -> dict[str, Any]:
         return {"parts": self.parts, "plugins": self.plugins}
+
+    def with_parts(self, **parts: Any) -> Version:
+        return replace(self, parts=replace(self.parts, **parts))
+
+    def scheduler(
+        self,
+        cluster: ApiServer | Iterable[ApiObject],
+        configuration: Configuration | None = None,
+        *,
+        plugins: Iterable[PluginFactory] = (),
+        **options: Any,
+    ) -> Scheduler:
+        """Takes what `Scheduler` does. Given objects, its time passes only by `advance`."""
+        api = cluster if isinstance(cluster, ApiServer) else ApiServer(cluster, clock=ManualClock())
+        return Scheduler(api, configuration, parts=self.parts, plugins=(*self.plugins, *plugins), **options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +123,12 @@ class Incident:
     faulty: tuple[Version, ...] = ()
     """The versions that have the fault, the reported one first."""
     fixed: Version = field(default_factory=Version)
+    scenario: Callable[[Version], object] | None = None
+    """Runs the given version on a small cluster, and asserts what must hold. It chooses no schedule."""
+    symptom: Symptom | None = None
+
+    def __post_init__(self) -> None:
+        _require_tuples(self, "references", "signatures", "faulty")
 
     def to_json(self) -> dict[str, object]:
         return {"name": self.name, "title": self.title, "references": list(self.references)}

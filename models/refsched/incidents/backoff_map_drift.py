@@ -8,11 +8,14 @@ Fix: keep the count and the time in the queue entry itself (v1.18).
 import math
 
 from racecheck import RWLock
+from refsched import make_node, make_pod
 from refsched.cluster.clock import Clock
 from refsched.incidents._frames import CRASHES
-from refsched.incidents._record import Incident, Signature, Version
+from refsched.incidents._record import Incident, Signature, Symptom, Version
+from refsched.incidents._staging import advance, only, settle
 from refsched.queue.backoff import Backoff, backoff_seconds
 from refsched.queue.entry import QueuedPodInfo
+from refsched.queue.scheduling_queue import SchedulingQueue
 from refsched.scheduler.parts import Parts
 
 
@@ -47,6 +50,32 @@ class PodBackoffMap(Backoff):
         return math.floor(last + seconds) if seconds else -math.inf
 
 
+class AuditedQueue(SchedulingQueue):
+    """Fails where v1.17 logged an error."""
+
+    def flush_backoff(self) -> bool:
+        for each in self.contents():
+            assert each.place != "backoff" or each.backoff_seconds, (
+                f"Unable to find backoff value for pod {each.pod.key} in backoffQ:"
+                f" its {each.attempts} attempts are forgotten, and its next failure counts as its first"
+            )
+        return super().flush_backoff()
+
+
+def scenario(version: Version) -> None:
+    cluster, configuration = [make_node("a")], only(podMaxBackoffSeconds=2)
+    with version.with_parts(queue=AuditedQueue).scheduler(cluster, configuration) as scheduler:
+        scheduler.api.fail("bind", times=3)
+        scheduler.api.create(make_pod("old"))
+        settle(scheduler)
+        advance(scheduler, 2)
+        settle(scheduler)
+        # It has failed twice. The longest backoff ends between two of the flusher's ticks.
+        scheduler.api.create(make_pod("new"))
+        advance(scheduler, 3)
+        settle(scheduler)
+
+
 INCIDENT = Incident(
     name="backoff-map-drift",
     title="PodBackoffMap forgets the attempts of a pod that is still queued",
@@ -58,6 +87,11 @@ INCIDENT = Incident(
     ),
     description=__doc__,
     faulty=(Version(name="v1.17", parts=Parts(backoff=PodBackoffMap)),),
+    scenario=scenario,
+    symptom=Symptom(
+        seen_as="Unable to find backoff value for pod ... in backoffQ",
+        failure="Unable to find backoff value for pod default/old",
+    ),
     signatures=(
         Signature(
             kinds=CRASHES,

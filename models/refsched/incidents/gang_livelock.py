@@ -5,13 +5,61 @@ others again. Pods behind the group are never tried.
 Mitigation: back the whole group off after a failure. Upstream offers that as an option, off by default.
 """
 
-from refsched.incidents._record import Incident, Signature
+from collections.abc import Mapping
+from queue import SimpleQueue
+from typing import Any
+
+from refsched import PodGroup, QueuedPodInfo, make_node, make_pod
+from refsched.framework.handle import Handle
+from refsched.incidents._record import Incident, Signature, Symptom, Version
+from refsched.incidents._staging import only
+from refsched.plugins.coscheduling import Coscheduling
+from refsched.scheduler.algorithm import Attempt
+
+ROUNDS = 4
+
+
+class OldestFirst(Coscheduling):
+    """A group keeps its place in the queue however often it fails."""
+
+    def _since(self, entry: QueuedPodInfo) -> float:
+        return (self.group_of(entry.pod) or entry.pod).creation_timestamp or 0.0
+
+
+class BackingOff(OldestFirst):
+    def __init__(self, args: Mapping[str, Any], handle: Handle) -> None:
+        super().__init__({**args, "podGroupBackoffSeconds": 10}, handle)
+
+
+def scenario(version: Version) -> None:
+    members = [make_pod(f"member-{index}", cpu=4, group="gang") for index in range(3)]
+    bystander = make_pod("bystander", creation_timestamp=1.0)
+    nodes = [make_node(name, cpu=cpu) for name, cpu in zip("abcd", (6, 2, 2, 2), strict=True)]
+    group = PodGroup(name="gang", min_member=3, min_resources={"cpu": 12_000})
+    tried: SimpleQueue[str] = SimpleQueue()
+
+    def on_attempt(attempt: Attempt) -> None:
+        tried.put(attempt.pod.name)
+
+    cluster = [*nodes, group, *members, bystander]
+    configuration = only("Coscheduling", "NodeResourcesFit")
+    with version.scheduler(cluster, configuration, parallelism=1, on_attempt=on_attempt):
+        # A gang that retries for ever never lets the scheduler go idle, so attempts are counted instead.
+        patience = ROUNDS * len(members)
+        assert any(tried.get() == bystander.name for _ in range(patience)), (
+            f"the gang was tried {patience} times with no time passing, and pod bystander not once"
+        )
+
 
 INCIDENT = Incident(
     name="gang-livelock",
     title="A gang that cannot fit keeps the scheduler busy for ever",
     references=("kubernetes-sigs/scheduler-plugins#429", "kubernetes-sigs/scheduler-plugins#559"),
     description=__doc__,
+    faulty=(Version(plugins=(OldestFirst,)),),
+    fixed=Version(plugins=(BackingOff,)),
+    scenario=scenario,
+    symptom=Symptom(seen_as="other pods are blocked behind the group", failure="bystander not once"),
     signatures=(
         Signature(
             kinds=("deadlock",),

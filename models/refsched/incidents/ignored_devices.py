@@ -8,8 +8,10 @@ Fix: a read-write lock around the list, held for the whole refill and the whole 
 from collections.abc import Callable, Iterable
 
 from racecheck import watch
-from refsched.incidents._record import Incident, Signature, Version
-from refsched.plugins.volcano_devices import IgnoredDevicesList, VolcanoDevices
+from refsched import make_node, make_pod
+from refsched.incidents._record import Incident, Signature, Symptom, Version
+from refsched.incidents._staging import only, settle
+from refsched.plugins.volcano_devices import VGPU_NUMBER, IgnoredDevicesList, VolcanoDevices
 
 READERS = ("scheduler/api.NewResource", "scheduler/plugins/util.GetInqueueResource")
 WRITERS = ("scheduler/api.NodeInfo.setNodeOthersResource",)
@@ -46,6 +48,15 @@ class UnlockedDevices(VolcanoDevices):
     ignored_devices_type = UnlockedSlice
 
 
+def scenario(version: Version) -> None:
+    node = make_node("gpu", resources={VGPU_NUMBER: 1})
+    with version.scheduler([node], only("VolcanoDevices")) as scheduler:
+        scheduler.api.patch(node, annotations={"heartbeat": "1"})
+        job = scheduler.api.create(make_pod("job", resources={VGPU_NUMBER: 1}))
+        settle(scheduler)
+        assert scheduler.placements()[job.key], "pod job was not scheduled"
+
+
 INCIDENT = Incident(
     name="ignored-devices",
     title="Volcano rebuilds its list of ignored devices while the scheduling loop reads it",
@@ -53,6 +64,19 @@ INCIDENT = Incident(
     description=__doc__,
     faulty=(Version(name="v1.8.2", plugins=(UnlockedDevices,)),),
     fixed=Version(plugins=(VolcanoDevices,)),
+    scenario=scenario,
+    symptom=Symptom(
+        seen_as="panic: runtime error: invalid memory address or nil pointer dereference",
+        failure="nil pointer dereference",
+        go_frames=(
+            "api.NewResource",
+            "api.(*JobInfo).GetMinResources",
+            "proportion.(*proportionPlugin).OnSessionOpen.func5",
+            "framework.(*Session).JobEnqueueable",
+            "enqueue.(*Action).Execute",
+            "scheduler.(*Scheduler).runOnce",
+        ),
+    ),
     signatures=(
         Signature(kinds=("data-race",), at=READERS, against=WRITERS),
         Signature(kinds=("data-race",), at=WRITERS, against=READERS),

@@ -5,14 +5,65 @@ fits. Nothing crashes.
 Fix: compare the cycle of the last move request with the cycle in which the pod was tried.
 """
 
+from collections.abc import Sequence
+
+from refsched import QueuedPodInfo, make_node, make_pod
+from refsched.api.objects import Taint
+from refsched.framework.runtime import Framework
 from refsched.incidents._frames import CRASHES
-from refsched.incidents._record import Incident, Signature
+from refsched.incidents._record import Incident, Signature, Symptom, Version
+from refsched.incidents._staging import only, settle
+from refsched.queue.active import Happening
+from refsched.queue.scheduling_queue import SchedulingQueue, Strategy
+from refsched.scheduler.algorithm import Attempt
+from refsched.scheduler.cycles import Cycles
+from refsched.scheduler.parts import Parts
+
+
+class FlagQueue(SchedulingQueue):
+    """Keeps no events for the pods in flight, only whether there was one since the last pop."""
+
+    received_move_request = False
+
+    def try_pop(self) -> QueuedPodInfo | None:
+        with self._lock.write():
+            if entry := super().try_pop():
+                self.received_move_request = False
+            return entry
+
+    def _record(self, happening: Happening) -> None:
+        self.received_move_request = True
+
+    def _strategy_after_flight(self, entry: QueuedPodInfo, missed: Sequence[Happening] | None) -> Strategy:
+        return Strategy.IMMEDIATELY if self.received_move_request else Strategy.STAY
+
+
+class RequeuingLater(Cycles):
+    def handle_failure(self, framework: Framework, entry: QueuedPodInfo, attempt: Attempt) -> None:
+        handle = super().handle_failure
+        framework.handle.tasks.spawn(f"requeue {attempt.pod.key}", lambda: handle(framework, entry, attempt))
+
+
+def scenario(version: Version) -> None:
+    node, web = make_node("a", taints=(Taint("not-ready"),)), make_pod("web")
+    with version.scheduler([node, web], only("TaintToleration")) as scheduler:
+        scheduler.api.patch(node, taints=())
+        scheduler.api.create(make_pod("other"))
+        settle(scheduler)
+        assert scheduler.placements()[web.key], "pod web stays unschedulable, although node a now fits it"
+
 
 INCIDENT = Incident(
     name="move-request-lost",
     title="A move request is forgotten before the failed pod is requeued",
     references=("kubernetes/kubernetes#73078", "kubernetes/kubernetes#73309"),
     description=__doc__,
+    faulty=(Version(name="v1.13", parts=Parts(queue=FlagQueue, cycles=RequeuingLater)),),
+    fixed=Version(parts=Parts(cycles=RequeuingLater)),
+    scenario=scenario,
+    symptom=Symptom(
+        seen_as="a pod that fits stays pending until an unrelated event", failure="web stays unschedulable"
+    ),
     signatures=(
         Signature(
             kinds=CRASHES,

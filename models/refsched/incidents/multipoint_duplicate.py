@@ -6,8 +6,15 @@ score".
 Fix: range over a copy.
 """
 
+from collections.abc import Mapping
+
+from refsched import MAX_NODE_SCORE, NodeScore, Pod, Status, make_node, make_pod
+from refsched.api.labels import HOSTNAME
+from refsched.api.objects import SpreadConstraint
+from refsched.framework.runtime import Framework, Scores
 from refsched.incidents._frames import CRASHES
-from refsched.incidents._record import Incident, Signature, Version
+from refsched.incidents._record import Incident, Signature, Symptom, Version
+from refsched.incidents._staging import only, settle
 from refsched.scheduler.parts import Parts
 
 NORMALIZE = ("*.*.NormalizeScore", "scheduler/helper.DefaultNormalizeScore")
@@ -33,12 +40,66 @@ def expand_while_deleting(explicit: list[str], multi_point: list[str]) -> list[s
     return overrides + [name for name in multi_point if name not in explicit] + array[:length]
 
 
+class WeighingInPlace(Framework):
+    """v1.24 gave each loaded plugin a worker, which checked that plugin's list and weighted it in place."""
+
+    def _weigh(
+        self, nodes: list[str], names: list[str], lists: Mapping[str, list[NodeScore]]
+    ) -> Scores | Status:
+        errors = [""] * len(names)
+
+        def weigh(index: int) -> bool:
+            name = names[index]
+            for each in lists[name]:
+                if not 0 <= (score := each.score) <= MAX_NODE_SCORE:
+                    errors[index] = f'plugin "{name}" returns an invalid score {score}'
+                    return True
+                each.score = score * self.weights[name]
+            return False
+
+        self.handle.parallelizer.until(len(names), weigh, "weighting worker")
+        if error := next(filter(None, errors), None):
+            return Status.error(error)
+        weighted = {name: [each.score for each in scores] for name, scores in lists.items()}
+        return Scores(
+            nodes, weighted, [sum(weighted[name][at] for name in names) for at in range(len(nodes))]
+        )
+
+
+def scenario(version: Version) -> None:
+    scorers = ("NodeAffinity", "ImageLocality", "PodTopologySpread")
+    configuration = only(*scorers, score=[{"name": name, "weight": 3} for name in scorers])
+    web = make_pod("web", spread_constraints=(SpreadConstraint(1, HOSTNAME, "ScheduleAnyway"),))
+    with version.scheduler([make_node("a"), make_node("b"), web], configuration) as scheduler:
+        settle(scheduler)
+        (tried,) = scheduler.api.all(Pod)
+        loaded = ", ".join(scheduler.profiles[web.scheduler_name].order["score"])
+        assert tried.node_name, f"pod web was not scheduled: {tried.message}. Score runs {loaded}"
+
+
 INCIDENT = Incident(
     name="multipoint-duplicate",
     title="Expanding multiPoint loads a plugin twice",
     references=("kubernetes/kubernetes#122066", "kubernetes/kubernetes#122068"),
     description=__doc__,
-    faulty=(Version(name="v1.28", parts=Parts(expand_multi_point=expand_while_deleting)),),
+    faulty=(
+        Version(
+            name="v1.24", parts=Parts(expand_multi_point=expand_while_deleting, framework=WeighingInPlace)
+        ),
+        Version(
+            name="v1.28",
+            parts=Parts(expand_multi_point=expand_while_deleting),
+            symptom=Symptom(
+                seen_as="PodTopologySpread is loaded twice, and races with itself on one list of scores",
+                race=("PodTopologySpread.normalize_score", "PodTopologySpread.normalize_score"),
+            ),
+        ),
+    ),
+    scenario=scenario,
+    symptom=Symptom(
+        seen_as='plugin "PodTopologySpread" returns an invalid score 300',
+        failure='"PodTopologySpread" returns an invalid score 300',
+    ),
     signatures=(
         Signature(
             kinds=CRASHES,

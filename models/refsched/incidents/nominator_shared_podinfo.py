@@ -4,17 +4,48 @@ queue's lock, while the nominator reads it under its own.
 Fix: one lock for both (v1.26.3).
 """
 
+from refsched import Pod, QueuedPodInfo, make_node, make_pod
 from refsched.incidents._frames import ENTRY_UPDATE, FAILURE_HANDLER, NOMINATOR
-from refsched.incidents._record import Incident, Signature
+from refsched.incidents._record import Incident, Signature, Symptom, Version
+from refsched.incidents._staging import only, settle
+from refsched.scheduler.cycles import Cycles
+from refsched.scheduler.parts import Parts
 
 # The queue left internal/ long after this fix, so that path tells this race from its return.
 OLD_QUEUE = ("scheduler/internal/queue.*",)
+
+
+class NominatingLast(Cycles):
+    def nominate_and_requeue(self, entry: QueuedPodInfo, latest: Pod, nominated: str | None) -> None:
+        entry.pod = latest
+        self.queue.requeue(entry)
+        self.queue.nominator.add(entry.pod, nominated)
+
+
+def scenario(version: Version) -> None:
+    huge = make_pod("huge", cpu=8)
+    with version.scheduler([make_node("a", cpu=1), huge], only("NodeResourcesFit")) as scheduler:
+        scheduler.api.patch(huge, labels={"team": "data"})
+        settle(scheduler)
+
 
 INCIDENT = Incident(
     name="nominator-shared-podinfo",
     title="The queue and the nominator guard one PodInfo with different locks",
     references=("kubernetes/kubernetes#115762", "kubernetes/kubernetes#116395"),
     description=__doc__,
+    faulty=(Version(name="v1.26.2", parts=Parts(cycles=NominatingLast)),),
+    scenario=scenario,
+    symptom=Symptom(
+        seen_as="a race-detector report on PodInfo, after a scheduling failure",
+        race=("SchedulingQueue.update", "*.nominate_and_requeue"),
+        go_frames=(
+            "framework.(*PodInfo).Update",
+            "queue.updatePod",
+            "queue.(*PriorityQueue).Update",
+            "scheduler.(*Scheduler).updatePodInSchedulingQueue",
+        ),
+    ),
     signatures=(
         Signature(kinds=("data-race",), at=NOMINATOR, against=ENTRY_UPDATE),
         Signature(kinds=("data-race",), at=NOMINATOR, under=OLD_QUEUE, against=ENTRY_UPDATE),

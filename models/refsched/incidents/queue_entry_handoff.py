@@ -5,10 +5,66 @@ and replaced it.
 Fix: hold the queue's locks across the nominator's calls, and read what is needed before requeueing.
 """
 
+from collections.abc import Sequence
+
+from racecheck import Atomic
+from refsched import (
+    ClusterEvent,
+    CycleState,
+    NodeInfo,
+    Plugin,
+    Pod,
+    QueuedPodInfo,
+    Status,
+    make_node,
+    make_pod,
+)
 from refsched.incidents._frames import ENTRY_UPDATE, FAILURE_HANDLER, NOMINATOR
-from refsched.incidents._record import Incident, Signature
+from refsched.incidents._record import Incident, Signature, Symptom, Version
+from refsched.incidents._staging import only, settle
+from refsched.queue.scheduling_queue import SchedulingQueue
+from refsched.scheduler.cycles import Cycles
+from refsched.scheduler.parts import Parts
 
 HAND_OVER = ("scheduler/queue.PriorityQueue.Update", "scheduler/queue.PriorityQueue.moveToActiveQ")
+
+
+class NominatingQueue(SchedulingQueue):
+    def add_nominated_pod(self, entry: QueuedPodInfo, nominated: str | None) -> None:
+        """Its lock keeps the pod handler away. It does not stop a pop, which never takes that lock."""
+        with self._lock.write():
+            self.nominator.add(entry.pod, nominated)
+
+
+class ReadingAfterRequeue(Cycles):
+    def nominate_and_requeue(self, entry: QueuedPodInfo, latest: Pod, nominated: str | None) -> None:
+        assert isinstance(self.queue, NominatingQueue)
+        entry.pod = latest
+        self.queue.requeue(entry)
+        self.queue.add_nominated_pod(entry, nominated)
+
+
+class Quota(Plugin):
+    """Runs out while the first attempt is binding, and so turns the second away at once."""
+
+    def __init__(self) -> None:
+        self.is_spent = Atomic(False)
+
+    def pre_filter(self, state: CycleState, pod: Pod, nodes: Sequence[NodeInfo]) -> Status | None:
+        return Status.unresolvable("over quota") if self.is_spent.load() else None
+
+    def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status:
+        self.is_spent.store(True)
+        return Status.unschedulable("over quota")
+
+    def events_to_register(self) -> Sequence[ClusterEvent]:
+        return ()
+
+
+def scenario(version: Version) -> None:
+    with version.scheduler([make_node("a"), make_pod("web")], only(), plugins=[Quota]) as scheduler:
+        settle(scheduler)
+
 
 INCIDENT = Incident(
     name="queue-entry-handoff",
@@ -20,6 +76,17 @@ INCIDENT = Incident(
         "kubernetes/kubernetes#140253",
     ),
     description=__doc__,
+    faulty=(Version(name="v1.35", parts=Parts(queue=NominatingQueue, cycles=ReadingAfterRequeue)),),
+    scenario=scenario,
+    symptom=Symptom(
+        seen_as="a race-detector report between two failure handlers of one pod",
+        race=("Cycles.schedule", "Cycles.handle_binding_failure"),
+        go_frames=(
+            "scheduler.(*Scheduler).handleSchedulingFailure",
+            "scheduler.(*Scheduler).scheduleOnePod",
+            "scheduler.(*Scheduler).ScheduleOne",
+        ),
+    ),
     signatures=(
         Signature(
             kinds=("data-race",),

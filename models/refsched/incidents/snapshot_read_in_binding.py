@@ -5,8 +5,10 @@ place.
 Fix: binding plugins read from the informers instead. Upstream changed only the documentation.
 """
 
+from refsched import CycleState, Node, Plugin, Pod, Status, make_node, make_pod
 from refsched.incidents._frames import RACES
-from refsched.incidents._record import Incident, Signature
+from refsched.incidents._record import Incident, Signature, Symptom, Version
+from refsched.incidents._staging import only, settle
 
 LOOKUP = ("scheduler/cache.Snapshot.*", "scheduler/snapshot.*", "scheduler/nodeinfo.Snapshot.*")
 REFRESH = (
@@ -23,11 +25,41 @@ BINDING = (
     "scheduler.Scheduler.*[Bb]indingCycle*",
 )
 
+
+class SnapshotReader(Plugin):
+    name = "NodeCheck"
+
+    def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        return None if self.handle.snapshot.get(node_name) else Status.error("the node is gone")
+
+
+class InformerReader(Plugin):
+    name = "NodeCheck"
+
+    def pre_bind(self, state: CycleState, pod: Pod, node_name: str) -> Status | None:
+        return None if self.handle.informers.get(Node, node_name) else Status.error("the node is gone")
+
+
+def scenario(version: Version) -> None:
+    with version.scheduler([make_node("a"), make_pod("first")], only(), parallelism=1) as scheduler:
+        scheduler.api.create(make_node("b"))
+        scheduler.api.create(make_pod("second"))
+        settle(scheduler)
+        assert all(scheduler.placements().values()), "a pod was not scheduled"
+
+
 INCIDENT = Incident(
     name="snapshot-read-in-binding",
     title="A binding plugin reads the snapshot while the next cycle refreshes it",
     references=("kubernetes/kubernetes#118783", "kubernetes/kubernetes#80357", "kubernetes/kubernetes#80412"),
     description=__doc__,
+    faulty=(Version(plugins=(SnapshotReader,)),),
+    fixed=Version(plugins=(InformerReader,)),
+    scenario=scenario,
+    symptom=Symptom(
+        seen_as="fatal error: concurrent map read and map write",
+        race=("Snapshot.get", "Cache.update_snapshot"),
+    ),
     signatures=(
         Signature(kinds=RACES, at=(*LOOKUP, "scheduler.NodeInfo.*"), under=BINDING, against=REFRESH),
         Signature(kinds=RACES, at=REFRESH, against=BINDING),

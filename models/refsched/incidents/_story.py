@@ -1,0 +1,156 @@
+"""Retells a schedule of thousands of steps in a few rows: what each thread did to which pod and node."""
+
+from __future__ import annotations
+
+import json
+import linecache
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import FrameType
+
+from racecheck.commands import Finding, Step
+from refsched.incidents._doings import STOPPING, doings
+
+MOST_ROWS = 70
+SCENARIO = "scenario"
+_ACCESS = re.compile(r"(?:(reads|iterates|looks for .* in)|writes|changes|deletes) ([\w.]+)")
+_ON_NODE = re.compile(r"(runs .*) on nodes? (.*)")
+
+
+@dataclass(frozen=True)
+class Moment:
+    step: Step
+    doings: list[str]
+    functions: list[str]
+
+
+def label(frame: FrameType) -> str:
+    """All that `retell` needs of a step's stack, as the text that goes before its action."""
+    functions, outer = [], frame
+    while outer.f_back:
+        functions.append(outer.f_code.co_qualname)
+        outer = outer.f_back
+    return json.dumps([doings(frame), functions])
+
+
+def _moment(step: Step) -> Moment:
+    if not step.action.startswith("[["):
+        return Moment(step, [], [])
+    (words, functions), end = json.JSONDecoder().raw_decode(step.action)
+    return Moment(replace(step, action=step.action[end + len(": ") :]), words, functions)
+
+
+def retell(finding: Finding, own_file: str, is_race: bool) -> Finding:
+    """Of single accesses, the story keeps those that race, and those in `own_file` that threads share."""
+    moments = [_moment(step) for step in finding.schedule]
+    details = _shared_in(moments, own_file)
+    if is_race and (racing := _racing(moments, finding)):
+        details |= dict.fromkeys(racing, " (races)")
+        end = max(racing) + 1
+    else:
+        end = next((at for at, each in enumerate(moments) if STOPPING in each.doings), len(moments))
+    rows = list(_merged(_rows(moments[:end], details)))
+    if len(rows) > MOST_ROWS:
+        head = MOST_ROWS // 2
+        rows[head:-head] = [Step(rows[head].thread, f"... {len(rows) - 2 * head} more rows, of all threads")]
+    accesses = finding.accesses
+    if accesses and (raised := accesses[0]).op == "raise":
+        # The scheduler passes a crash on to the scenario, but it is the thread that crashed that matters.
+        thread = moments[end].step.thread if end < len(moments) else raised.thread
+        accesses = (replace(raised, thread=thread), *accesses[1:])
+        what = "fails its check" if raised.source.startswith("assert") else "crashes"
+        rows.append(Step(thread, what, raised.file, raised.line, raised.function, raised.source))
+    return replace(
+        finding,
+        accesses=tuple(replace(each, thread=_renamed(each.thread)) for each in accesses),
+        schedule=tuple(
+            replace(row, thread=_renamed(row.thread), switch=_renamed(row.switch)) for row in rows
+        ),
+    )
+
+
+def _renamed(text: str) -> str:
+    return text.replace("MainThread", SCENARIO)
+
+
+def _shared_in(moments: Sequence[Moment], file: str) -> dict[int, str]:
+    places, written = defaultdict[str, list[int]](list), set()
+    for at, each in enumerate(moments):
+        if each.step.file == file and (access := _ACCESS.match(each.step.action)):
+            places[access[2]].append(at)
+            if not access[1] and not each.step.function.endswith(".__init__"):
+                written.add(access[2])
+    shared = (name for name in written if len({moments[at].step.thread for at in places[name]}) > 1)
+    return {at: "" for name in shared for at in places[name]}
+
+
+def _racing(moments: Sequence[Moment], finding: Finding) -> tuple[int, ...]:
+    """The closest two steps that fit the race's accesses."""
+    sides = [
+        [
+            at
+            for at, each in enumerate(moments)
+            if (each.step.thread, each.step.file, each.step.line) == (access.thread, access.file, access.line)
+            and {frame.function for frame in access.stack} <= {*each.functions}
+            and (found := _ACCESS.match(each.step.action))
+            and bool(found[1]) == (access.op == "read")
+        ]
+        for access in finding.accesses[:2]
+    ]
+    pairs = [(first, second) for first in sides[0] for second in sides[-1] if first < second]
+    if not pairs:
+        return ()
+    first, second = min(pairs, key=lambda pair: (pair[1], -pair[0]))
+    # A line reads its way to the object first: the race is on the line's access that names the location.
+    return _on_location(moments, sides[0], first, finding), _on_location(moments, sides[-1], second, finding)
+
+
+def _on_location(moments: Sequence[Moment], side: Sequence[int], near: int, finding: Finding) -> int:
+    field = re.findall(r"\w+", re.sub(r"\[[^]]*\]", "", finding.location))[-1:]
+    on_line = [at for at in side if abs(at - near) < 4]
+    named = [at for at in on_line if field and field[0] in moments[at].step.action.partition(":")[0]]
+    return max(named or on_line)
+
+
+def _rows(moments: Sequence[Moment], details: dict[int, str]) -> Iterator[Step]:
+    current: dict[str, list[str]] = {}
+    last, preemption = "", ""
+    for at, moment in enumerate(moments):
+        step, before = moment.step, current.get(moment.step.thread, [])
+        if at and f"{(previous := moments[at - 1]).step.thread} is preempted" in step.switch:
+            is_midway = previous.doings or previous.step.thread == last
+            preemption = f"{previous.step.thread} is preempted" if is_midway else preemption
+        common = next(
+            (depth for depth, words in enumerate(moment.doings) if before[depth : depth + 1] != [words]),
+            len(moment.doings),
+        )
+        current[step.thread] = moment.doings
+        told = [Step(step.thread, words) for words in moment.doings[common:]]
+        if at in details:
+            source = linecache.getline(step.file, step.line).strip()
+            told.append(replace(step, action=step.action + details[at], source=source, switch=""))
+        if told and common and step.thread != last:
+            told.insert(0, Step(step.thread, f"(still {moment.doings[0]})"))
+        for row in told:
+            yield replace(row, switch=preemption)
+            last, preemption = step.thread, ""
+
+
+def _merged(rows: Iterator[Step]) -> Iterator[Step]:
+    """One row for a repeat, and for a plugin that one thread runs on node after node."""
+    held = next(rows, None)
+    if held is None:
+        return
+    for row in rows:
+        if row.thread == held.thread and not row.switch:
+            if replace(held, switch="") == row:
+                continue
+            one, other = _ON_NODE.fullmatch(held.action), _ON_NODE.fullmatch(row.action)
+            if one and other and one[1] == other[1]:
+                held = replace(held, action=f"{one[1]} on nodes {one[2]}, {other[2]}")
+                continue
+        yield held
+        held = row
+    yield held
