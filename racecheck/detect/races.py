@@ -140,11 +140,11 @@ def _finding(sighting: Sighting, thread_of: Callable[[int, int], ThreadInfo]) ->
 
 
 class RaceLog:
-    """Reports each pair of lines once, and no warning about a location that has an error."""
+    """Reports each pair of lines once, and no warning about a location or lines that have an error."""
 
     def __init__(self) -> None:
-        self._reported: set[tuple[str, frozenset[tuple[str, int]]]] = set()
-        self._in_error: set[str] = set()
+        self._reported: set[tuple[object, ...]] = set()
+        self._in_error: set[object] = set()
 
     def new_findings(
         self, sightings: Iterable[Sighting], thread_of: Callable[[int, int], ThreadInfo]
@@ -159,16 +159,10 @@ class RaceLog:
         for name, finding in found:
             lines = frozenset((access.file, access.line) for access in finding.accesses)
             if finding.severity == "error":
-                key = (f"{name} error", lines)
-            elif name in self._in_error or any(
-                (f"{each} error", lines) in self._reported for each in self._in_error
-            ):
+                self._in_error |= {name, lines}
+            elif name in self._in_error or lines in self._in_error:
                 continue
-            else:
-                key = (name, lines)
-            if key not in self._reported:
-                self._reported.add(key)
+            if (name, lines, finding.severity) not in self._reported:
+                self._reported.add((name, lines, finding.severity))
                 new.append(finding)
-            if finding.severity == "error":
-                self._in_error.add(name)
         return new
