@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml setup.py $(wildcard racecheck/shadow/c/* racecheck/explore/*.c)
 DEMO := $(BIN)/python -m pytest -q --race --race-include cachetools examples/lru_cache
 
-.PHONY: demo test lint bench dist clean
+.PHONY: demo test lint sanitize bench dist clean
 
 demo: $(VENV)/installed
 	@echo "Two threads share a cachetools.LRUCache. Without a lock, the test must fail:"
@@ -22,6 +22,16 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+# The sanitized extensions go into a copy, since they load only with the sanitizer's runtime.
+sanitize: $(VENV)/installed
+	rm -rf build/sanitize && mkdir -p build/sanitize
+	cp -r racecheck models tests examples setup.py pyproject.toml README.md LICENSE build/sanitize
+	$(BIN)/python -m pip install -q setuptools
+	cd build/sanitize && export PYTHONPATH=$$PWD \
+	  && CFLAGS="-g -fsanitize=address" LDFLAGS=-fsanitize=address $(abspath $(BIN))/python setup.py -q build_ext --inplace --force \
+	  && LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+	     $(abspath $(BIN))/python -m pytest -q tests/shadow tests/races tests/sync tests/instrument
 
 bench: $(VENV)/installed
 	$(BIN)/python benchmarks/run_all.py
