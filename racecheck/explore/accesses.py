@@ -19,6 +19,7 @@ from weakref import ref
 
 from racecheck.explore.events import (
     INSERTS,
+    ITERATES,
     ON_CLASS,
     READ,
     RESIZES,
@@ -41,7 +42,7 @@ places: dict[object, int] = {}
 releases: set[int] = set()
 """The places at which a lock is released."""
 
-_SET, _SIZE = int(Effect.SET), int(Effect.SIZE)
+_SET, _SIZE, _ITERATE = int(Effect.SET), int(Effect.SIZE), int(Effect.ITERATE)
 _LOOKUPS = frozenset({Effect.GET, Effect.CONTAINS})
 _INDEXING = frozenset({Effect.GET, Effect.SET})
 _LOCKS = (LockType, RLock)
@@ -184,6 +185,8 @@ def item_mode(target: Any, key: Any, event_key: Key, effect: int) -> int:
     if effect in _LOOKUPS:
         return READ
     if event_key is None:
+        if effect == _ITERATE:
+            return ITERATES
         return SIZE_ONLY if effect == _SIZE else READ if effect in READS else WRITE_ALL
     if issubclass(type(target), dict):
         present, grows = dict.__contains__(target, key), WRITE | RESIZES | INSERTS

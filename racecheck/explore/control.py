@@ -59,12 +59,15 @@ class Control:
         self._hooks = Hooks()
         self.watchdog = Watchdog(self)
         self._thread_counter = vars(threading)["_counter"]
-        self._left_threads = False
+        self._left_threads = self._first_left_threads = False
         self._outer: Control | None = None
 
     def __enter__(self) -> Self:
         outer = Control.current
-        if outer and outer.runtime:
+        if outer and outer.runtime and _native.level():
+            outer.runtime.leaves_control("it runs a search of its own")
+            outer.runtime.let_go()
+        if outer and outer.runtime and not (outer.runtime.uncontrolled and _native.on_owner()):
             raise UsageError("a search cannot start while a schedule of another search is running")
         self._outer, Control.current = outer, self
         _native.claim()
@@ -141,6 +144,7 @@ class Control:
         _native.set_level(OFF)
         _core.observe(None)
         self._left_threads = runtime.killed > 0
+        self._first_left_threads |= self._left_threads and self.schedules == 1
         self.runtime = None
 
     def restore(self) -> None:
@@ -151,11 +155,17 @@ class Control:
         self.journal.restore()
         self._left_threads = False
 
+    def give_up_on_reset(self) -> None:
+        """Something that cannot be put back, such as a used-up iterator, no longer fits what was."""
+        self.restore()
+        if not self._first_left_threads:
+            self.journal.return_to_first_outcome()
+
     def threads_begin(self) -> None:
         """Do what only a test with threads should pay for."""
         if self.reset:
             self.journal.find_caches()
-        if not self._outer:
+        if not self._outer or self._outer.runtime:
             self.watchdog.start()
 
     def uses_old_channel(self, runtime: Runtime, channel: str) -> bool:

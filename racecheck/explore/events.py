@@ -29,6 +29,7 @@ ON_CLASS = 1 << 9  # instances see a class's attribute too
 READS_CLOCK = 1 << 10
 MOVES_CLOCK = 1 << 11
 LAST_RESORT = 1 << 12  # ran only because nothing else could
+ITERATES = 1 << 13  # one step of a loop over a container
 
 WRITE_ALL = WRITE | RESIZES
 CLOCK = READS_CLOCK | MOVES_CLOCK

@@ -35,7 +35,9 @@ def raised(runtime: Runtime, task: Task, error: BaseException) -> Failure:
 def stuck(runtime: Runtime, kind: Kind) -> Failure:
     tasks = [task for task in runtime.live if task.wait and task.wait.verb != "drain"]
     waits = [_waiting(runtime, task) for task in tasks]
-    opening = "No thread can go on" if kind == "deadlock" else "Threads keep running, but nothing changes"
+    opening = (
+        "No thread can go on" if kind == "deadlock" else "Threads keep running, but the test gets no further"
+    )
     message = f"{opening}: " + "; ".join(sentence for sentence, _ in waits)
     accesses = tuple(access for _, access in waits)
     culprit = next((access for access in accesses if access.op != "join"), accesses[0])

@@ -11,7 +11,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import _lru_cache_wrapper, partial
-from types import CellType, FrameType, MemberDescriptorType
+from types import CellType, FrameType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 from weakref import ref
 
@@ -32,12 +32,14 @@ class Journal:
     """Costs nothing unless ages are tracked, since no object is old otherwise."""
 
     def __init__(self) -> None:
-        self._undo: list[Undo] = []
+        self._entries: list[tuple[Undo, Callable[[], Undo | None]]] = []
+        """How to put each thing back, and how to save it again."""
+        self._first_outcome: list[Undo] | None = None
         self._saved: set[object] = set()
         self._empty_caches: list[Any] | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._undo)
+        return bool(self._entries)
 
     def before_write(self, target: Any, key: Any, effect: int) -> None:
         if id(target) in self._saved:
@@ -54,13 +56,13 @@ class Journal:
             return
         if (id(target), key) not in self._saved:
             self._saved.add((id(target), key))
-            self._undo.append(save(target, key))
+            self._entries.append((save(target, key), partial(save, target, key)))
 
     def save(self, target: Any, saver: Callable[[Any], Undo | None]) -> None:
         """Call `saver(target)` now and its result at `restore`, unless that is already arranged."""
         if id(target) not in self._saved and (undo := saver(target)):
             self._saved.add(id(target))
-            self._undo.append(undo)
+            self._entries.append((undo, partial(saver, target)))
 
     def save_fields(self, owner: object) -> None:
         """Save an object that uninstrumented code will change, with the containers that it holds."""
@@ -89,11 +91,19 @@ class Journal:
             self._empty_caches = [each for each in wrappers if not each.cache_info().currsize]
 
     def restore(self) -> None:
-        while self._undo:
-            self._undo.pop()()
+        if self._first_outcome is None and self._entries:
+            self._first_outcome = [redo for _, save in self._entries if (redo := save())]
+        while self._entries:
+            self._entries.pop()[0]()
         self._saved.clear()
         for cache in self._empty_caches or ():
             cache.cache_clear()
+
+    def return_to_first_outcome(self) -> None:
+        """Leave things as the first schedule did. Half of a reset can be worse than none."""
+        self.restore()
+        for redo in self._first_outcome or ():
+            redo()
 
 
 _known_caches: list[ref[Any]] = []
@@ -127,16 +137,14 @@ def _save_attribute(target: Any, name: str) -> Undo:
     if issubclass(type(target), type):
         value = vars(target).get(name, _MISSING)
         return partial(_put_back, type.__setattr__, type.__delattr__, (target, name), value)
-    slot = next((vars(base)[name] for base in type(target).__mro__ if name in vars(base)), None)
+    slot: Any = next((vars(base)[name] for base in type(target).__mro__ if name in vars(base)), None)
     try:
-        if type(slot) is not MemberDescriptorType:
+        if type(slot) not in (MemberDescriptorType, GetSetDescriptorType):
             return _save_item(object.__getattribute__(target, "__dict__"), name)
         value = slot.__get__(target)
     except AttributeError:
         value = _MISSING
-    return partial(
-        _put_back, MemberDescriptorType.__set__, MemberDescriptorType.__delete__, (slot, target), value
-    )
+    return partial(_put_back, type(slot).__set__, type(slot).__delete__, (slot, target), value)
 
 
 def _put_back(

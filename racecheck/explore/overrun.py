@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from racecheck.explore import failures
 from racecheck.explore.spinning import local_state
 from racecheck.explore.tasks import Task, Wait, never
-from racecheck.explore.turns import QUANTUM
+from racecheck.explore.turns import MOST_IDLE_JUMPS, QUANTUM
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
@@ -52,7 +52,8 @@ class Overrun:
         if index - self._watched_from < STEPS_WATCHED:
             return
         runtime.closing = True
-        if index >= MOST_STEPS and self._looping == self._anchors.keys():
+        long_enough = index >= MOST_STEPS or runtime.idle_jumps >= MOST_IDLE_JUMPS
+        if long_enough and self._looping == self._anchors.keys():
             for each in self._looping:
                 each.wait = Wait("loop", None, never)
             runtime.stuck(failures.stuck(runtime, "livelock"))

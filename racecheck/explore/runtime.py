@@ -149,10 +149,11 @@ class Runtime:
             self.leave(None)
 
     def enter(self) -> None:
-        self.set_level(self.level)
+        if not self.uncontrolled:
+            self.set_level(self.level)
 
     def leave(self, error: BaseException | None) -> None:
-        if error is not None and not self.closing:
+        if error is not None and not self.closing and not self.uncontrolled:
             _native.set_level(OFF)
             self.record_exception(self.main, error)
             self.set_level(self.level)
@@ -229,6 +230,12 @@ class Runtime:
         else:
             self.escaped(reason)
 
+    def let_go(self) -> None:
+        """Leave the rest of a dormant test to real threads."""
+        self.escape, self.uncontrolled = self.outside_call, True
+        _native.set_level(OFF)
+        _core.observe(None)
+
     def abandon(self, task: Task) -> NoReturn:
         """End the schedule from inside `task`. This always raises."""
         self.closing = True
@@ -284,7 +291,7 @@ class Runtime:
             busy, task.inside, task.spin_check = task.inside, None, FIRST_SPIN_CHECK
             if busy is not target and getattr(busy, "gi_running", True):
                 self.step("generate" if type(busy) is GeneratorType else "sort", busy, WRITE_ALL, frame)
-        elif not self.closing and completes_a_lap(task, place, frame, len(self.trace)):
+        elif not self.closing and completes_a_lap(task, place, target, frame, self.trace):
             lap = Lap(task, self.trace, self.tasks)
             task.place, task.touches, task.wait = RESUME, 0, Wait("spin", lap, Lap.disturbed)
             try:

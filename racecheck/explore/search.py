@@ -258,6 +258,7 @@ class Search:
         assert failed.failure
         if self._is_spoilt(failed):
             return True
+        first = self._token if self.result.schedules == 1 else None
         deadline = _clock() + self._shrink_seconds
         shrunk = Shrinker(failed, self._schedule, lambda: _clock() < deadline).shrink()
         for switches in (shrunk, switches_of(failed)):
@@ -266,6 +267,15 @@ class Search:
                 if again.failure and again.failure.signature == failed.failure.signature:
                     return self._report(again)
                 self._token = replace(self._token, unsteady=True)
+        if first:
+            # Only that run began from the true state, as a replay in a new process will.
+            self._token, self.failure = first, failed.failure
+            self.result.findings.insert(0, self._finding(failed.failure, switches_of(failed)))
+            self.note(
+                "the first schedule failed and did not fail alike again in this process, so it is not drawn"
+            )
+            self.control.give_up_on_reset()
+            return True
         self.note("the test is not deterministic: a schedule failed, and passed when it was run again")
         self._unrepeatable = self._unrepeatable or self._finding(failed.failure, switches_of(failed))
         return False
@@ -275,6 +285,7 @@ class Search:
         assert failed.failure
         if self._passing is None or not all(self._schedule(Replay(self._passing)).failure for _ in range(3)):
             return False
+        self.control.give_up_on_reset()
         self.note(
             "the test cannot be repeated, so it was not searched: a schedule that passed fails when it"
             f" runs again ({failed.failure.message.splitlines()[0]}). It keeps state that we cannot reset,"

@@ -8,10 +8,11 @@ doubling intervals, as in Brent's cycle detection, so a long computation pays fo
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from inspect import CO_OPTIMIZED
 from types import FrameType
 
-from racecheck.explore.events import SYNC, WRITE, Event, conflict
+from racecheck.explore.events import ITERATES, SYNC, WRITE, Event, conflict
 from racecheck.explore.stacks import is_ours
 from racecheck.explore.tasks import Task
 
@@ -19,19 +20,28 @@ DEEPEST_STACK = 24
 _BY_VALUE = frozenset({int, float, str})
 
 
-def completes_a_lap(task: Task, place: int, frame: FrameType, index: int) -> bool:
+def completes_a_lap(task: Task, place: int, target: object, frame: FrameType, trace: list[Event]) -> bool:
     """Called before a step at the task's anchor, or when its quiet spell reaches `spin_check`."""
+    index = len(trace)
     if place == task.anchor and task.quiet:
-        if local_state(frame) == task.anchor_state:
-            task.stalls += 1
-            return True
+        if (id(target), local_state(frame)) == task.anchor_state:
+            if not _advances_a_loop(task, trace):
+                task.stalls += 1
+                return True
+            task.anchor = -1
         if index - task.anchor_index > task.spin_check // 4:
             task.anchor = -1
     if task.quiet >= task.spin_check:
         task.spin_check = 2 * task.quiet + 2
-        task.anchor, task.anchor_index, task.anchor_state = place, index, local_state(frame)
+        task.anchor, task.anchor_index, task.anchor_state = place, index, (id(target), local_state(frame))
         task.stalls = 0
     return False
+
+
+def _advances_a_loop(task: Task, trace: list[Event]) -> bool:
+    """A loop over equal items changes no variable. An inner loop would take more than one step a lap."""
+    lap = trace[task.anchor_index :]
+    return 1 in Counter(event[2] for event in lap if event[0] == task.id and event[4] & ITERATES).values()
 
 
 def local_state(innermost: FrameType) -> list[object]:

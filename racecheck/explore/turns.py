@@ -15,7 +15,8 @@ QUANTUM = 20_000
 """Steps after which a thread that never blocks gives way."""
 STEPS_IN_A_SECOND_ASLEEP, STEPS_IN_A_SECOND_OF_TIMEOUT = 20_000, 200_000
 MOST_IDLE_JUMPS = 10_000
-MOST_STALLS = 300
+MOST_STALLS = 3_000
+LONGEST_TEST = 600.0
 SECONDS_AFTER_THE_TEST = 10.0
 WAKES_AFTER_THE_TEST = 3
 
@@ -93,7 +94,7 @@ def _when_idle(runtime: Runtime, earliest: Task | None) -> Task | None:
     )
     if earliest and earliest.wait:
         # The loop may only look stuck, so it gets a few more laps before a guard's timeout fires.
-        guard = earliest.wait.verb != "sleep" and earliest.wait.deadline >= runtime.now + runtime.skip_left
+        guard = earliest is runtime.main and earliest.wait.verb != "sleep"
         if spinner and guard and spinner.stalls < MOST_STALLS:
             return spinner
         return _jump(runtime, earliest, draining)
@@ -110,7 +111,7 @@ def _jump(runtime: Runtime, earliest: Task, draining: bool) -> Task | None:
     runtime.idle_jumps += 1
     if runtime.idle_jumps % (runtime.patience or MOST_IDLE_JUMPS):
         return earliest
-    if not draining and not runtime.wrote_since(runtime.idle_mark):
+    if not draining and _waits_in_vain(runtime):
         runtime.stuck(failures.stuck(runtime, "livelock"))
         return None
     if draining:
@@ -118,6 +119,14 @@ def _jump(runtime: Runtime, earliest: Task, draining: bool) -> Task | None:
         return None
     runtime.idle_mark = len(runtime.trace)
     return earliest
+
+
+def _waits_in_vain(runtime: Runtime) -> bool:
+    """Nothing was written for thousands of sleeps, or the test itself has been blocked for an age."""
+    if not runtime.wrote_since(runtime.idle_mark):
+        return True
+    test_is_blocked = _deadline(runtime.main) == inf and runtime.idle_jumps >= MOST_IDLE_JUMPS
+    return test_is_blocked and runtime.now > LONGEST_TEST
 
 
 def _holds_up_exit(task: Task) -> bool:

@@ -85,12 +85,9 @@ class ExplorePlugin:
         wanted = marker or self._settings.explore or self._settings.replay
         if not wanted or item.get_closest_marker("race_ignore") or self._config.getoption("setuponly", False):
             return (yield)
-        if getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
-            if marker:
-                note = "run once, on real threads, because Hypothesis draws other examples in every run"
-                self._collector.add(item, [], [Exploration(item.nodeid, "none", 1, False, 0.0, (note,))])
-            return (yield)
         first = self._begin(item, marker)
+        if getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
+            first.outside_call = "Hypothesis draws other examples in every run"
         first.enter()
         try:
             result = yield

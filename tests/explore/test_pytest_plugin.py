@@ -146,6 +146,10 @@ def test_process():
     subprocess.run(["true"])
     count_twice()
 
+def test_own_search():
+    import racecheck
+    assert racecheck.explore(count_twice).schedules == 4
+
 class Case(unittest.TestCase):
     def setUp(self):
         self.items = []
@@ -157,7 +161,7 @@ class Case(unittest.TestCase):
 """,
         "--race-explore",
     )
-    result.assert_outcomes(passed=5, failed=2, skipped=1)
+    result.assert_outcomes(passed=6, failed=2, skipped=1)
     kinds = {each["test"].rpartition("::")[2]: each["kind"] for each in result.report["findings"]}
     assert kinds == {"test_deadlocks": "deadlock", "test_fails": "failing-schedule"}
     searches = {each["test"].rpartition("::")[2]: each for each in result.report["explorations"]}

@@ -18,7 +18,7 @@ from types import SimpleNamespace
 import pytest
 
 import racecheck
-from racecheck.explore import overrun
+from racecheck.explore import overrun, turns
 from support.exploring import failure_of, passes_exhaustively, run_all
 
 MODULE_LOCK = Lock()
@@ -251,6 +251,19 @@ def test_a_spin_loop_holds_back_neither_threads_nor_time(pause):
     assert racecheck.explore(program, schedules=10).findings == []
 
 
+def test_a_spin_over_several_flags_makes_progress():
+    def program():
+        flags = [False, False]
+
+        def wait():
+            while not all(flag for flag in flags):
+                pass
+
+        run_all(wait, lambda: flags.__setitem__(0, True), lambda: flags.__setitem__(1, True))
+
+    assert racecheck.explore(program, schedules=20).findings == []
+
+
 def test_a_busy_writer_does_not_hold_back_a_sleeper():
     def program():
         state = SimpleNamespace(stop=False, count=0)
@@ -277,6 +290,54 @@ def test_a_long_read_only_loop_is_not_taken_for_a_spin():
         assert not worker.is_alive()
 
     passes_exhaustively(program)
+
+
+def test_a_loop_over_equal_items_is_not_taken_for_a_spin():
+    def program():
+        items = [0] * 1000
+
+        def scan():
+            for _ in items:
+                pass
+
+        run_all(scan)
+
+    passes_exhaustively(program)
+
+
+def test_a_heartbeat_does_not_hide_that_the_test_is_stuck(monkeypatch):
+    monkeypatch.setattr(turns, "MOST_IDLE_JUMPS", 100)
+
+    def program():
+        beats = []
+
+        def beat():
+            while True:
+                sleep(10)
+                beats.append(1)
+
+        threading.Thread(target=beat, daemon=True).start()
+        threading.Event().wait()
+
+    assert "MainThread waits in Event.wait()" in failure_of(program).message
+
+
+def test_a_rare_line_among_thousands_of_steps_is_found():
+    def program():
+        state, lock = SimpleNamespace(count=0, torn=False), Lock()
+
+        def work(tears):
+            for lap in range(300):
+                with lock:
+                    state.count += 1
+                if lap == tears:
+                    state.torn = True
+                    state.torn = False
+                assert not state.torn
+
+        run_all(lambda: work(150), lambda: work(None))
+
+    failure_of(program, schedules=100)
 
 
 def test_a_spin_that_nothing_ends_is_a_livelock():

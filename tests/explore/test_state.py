@@ -60,6 +60,24 @@ def test_writes_to_older_objects_are_undone():
     assert items == [1, 2]
 
 
+def test_a_change_of_class_or_method_is_undone():
+    class Lazy:
+        def load(self):
+            del Lazy.load
+            self.__class__ = Loaded
+
+    class Loaded:
+        pass
+
+    lazy = Lazy()
+
+    def program():
+        lazy.load()
+        two_schedules()
+
+    passes_exhaustively(program)
+
+
 def test_older_events_queues_and_executors_are_reset():
     event, jobs, simple, pool = threading.Event(), queue.Queue(), queue.SimpleQueue(), ThreadPoolExecutor(1)
 
@@ -113,6 +131,31 @@ def test_state_that_cannot_be_reset_is_no_finding(tmp_path):
     assert "cannot be repeated" in result.notes[0]
 
 
+def test_a_reset_that_cannot_work_leaves_what_one_run_would():
+    names, sources = [], [(name for name in "ab")]
+
+    def program():
+        if sources:
+            names.extend(sources.pop())
+        assert names == ["a", "b"]
+        two_schedules()
+
+    assert "cannot be repeated" in racecheck.explore(program).notes[0]
+    assert (names, sources) == (["a", "b"], [])
+
+
+def test_a_first_failure_that_cannot_be_repeated_is_still_reported():
+    numbers = (number for number in range(1))
+
+    def program():
+        two_schedules()
+        assert next(numbers, None) is None
+
+    result = racecheck.explore(program)
+    assert [finding.kind for finding in result.findings] == ["failing-schedule"]
+    assert "did not fail alike again" in result.notes[0]
+
+
 def test_memory_stays_flat():
     blocks = []
 
@@ -122,5 +165,5 @@ def test_memory_stays_flat():
     for schedules in (200, 200, 1000):
         racecheck.explore(program, strategy="random", schedules=schedules)
         gc.collect()
-        blocks.append(sys.getallocatedblocks())
+        blocks.append(len(gc.get_objects()))
     assert blocks[2] - blocks[1] < 500

@@ -73,13 +73,15 @@ def _acquire(is_free: Function, real: Function) -> Function:
         runtime = active.runtime
         if _is_old(lock):
             _remember(runtime, lock, _getframe(1))
+        # `__enter__` may take no arguments.
+        given = () if blocking is True and timeout == -1 else (blocking, timeout)
         if reentrant and _is_mine(runtime, lock):
-            return real(lock, blocking, timeout)
+            return real(lock, *given)
         if runtime.level == DORMANT or (
             timeout != -1 and not (blocking and 0 <= timeout <= threading.TIMEOUT_MAX)
         ):
             # A bad timeout is for the real method to refuse.
-            return real(lock, blocking, timeout)
+            return real(lock, *given)
         if not blocking or timeout == 0:
             # A condition tries its plain lock only to check that the caller holds it.
             if _getframe(1).f_code.co_name != "_is_owned":

@@ -15,7 +15,6 @@ from racecheck.explore.events import SYNC
 from racecheck.explore.primitives.hooks import Function, Hooks, active
 from racecheck.explore.stacks import position
 from racecheck.explore.tasks import DORMANT, SOLO
-from racecheck.shadow import _core
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
@@ -40,8 +39,7 @@ def install(hooks: Hooks) -> None:
 def _takes_control(runtime: Runtime) -> bool:
     """Whether a new thread can be ours. If not, the test has to run on real threads from here on."""
     if runtime.level == DORMANT and runtime.outside_call:
-        runtime.escape, runtime.uncontrolled = runtime.outside_call, True
-        _core.observe(None)
+        runtime.let_go()
         return False
     runtime.control.threads_begin()
     return True

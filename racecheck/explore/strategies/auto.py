@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import cycle
+from itertools import count, cycle
 from typing import TYPE_CHECKING
 
 from racecheck.explore.strategies.base import Strategy
@@ -23,10 +23,11 @@ class Portfolio:
 
     def __init__(self, name: str, seed: int) -> None:
         self.name = name
-        sharing = Sharing()
+        self._sharing = sharing = Sharing()
         pct, pos, walk = Pct(seed, sharing), Pos(seed, sharing), RandomWalk(seed, sharing)
         mixed: list[Strategy] = [pct, pos, pct, walk]
         self._samplers = cycle([each for each in mixed if each.name == name] or mixed)
+        self._pct, self._turns = pct, count()
         self.dpor: Dpor | None = None
         self._sampled = 0
         self._systematic = 0
@@ -44,6 +45,9 @@ class Portfolio:
             weight = 4 if self._length > LONG_SCHEDULE else 1
             if self.name == "dpor" or (dpor.work + self._systematic - HEAD_START) * weight <= self._sampled:
                 return dpor
+        # The others decide at every shared step, so in a long run they are slow and seldom pause for long.
+        if self.name == "auto" and self._sharing.is_long and next(self._turns) % 4:
+            return self._pct
         return next(self._samplers)
 
     def passed(self, strategy: Strategy, runtime: Runtime) -> None:
@@ -51,5 +55,7 @@ class Portfolio:
         self._length = len(runtime.trace)
         if strategy is self.dpor:
             self._systematic += SCHEDULE_OVERHEAD
+            if self.name == "auto" and self._length > LONG_SCHEDULE and not self._sharing.places:
+                self._sharing.learn(runtime)
         else:
             self._sampled += self._length + SCHEDULE_OVERHEAD

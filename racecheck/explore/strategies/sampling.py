@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from racecheck.explore.tasks import Task
 
 ALWAYS_LEARN_FROM, THEN_LEARN_EVERY = 12, 5
+MANY_CHOICES = 1_000
 
 
 class Sharing:
@@ -23,11 +24,12 @@ class Sharing:
     def __init__(self) -> None:
         self.places: set[int] = set()
         self.visits: dict[int, int] = {}
+        self.is_long = False
         self._runs = 0
 
     def learn(self, runtime: Runtime) -> None:
         self._runs += 1
-        if self._runs > ALWAYS_LEARN_FROM and self._runs % THEN_LEARN_EVERY:
+        if self._runs > (2 if self.is_long else ALWAYS_LEARN_FROM) and self._runs % THEN_LEARN_EVERY:
             return
         shared = [runtime.trace[index] for index in shared_steps(runtime.trace)]
         # Pausing before a release or an end matters only to a thread that looks without blocking.
@@ -36,6 +38,7 @@ class Sharing:
             if number in probed or not (place == END or place in releases):
                 self.places.add(place)
         self.visits |= Counter(event[1] for event in runtime.trace if event[1] in self.places)
+        self.is_long = sum(self.visits.values()) > MANY_CHOICES
 
 
 class Sampler(Strategy):
@@ -116,8 +119,8 @@ class Pct(Sampler):
     """Probabilistic concurrency testing (Burckhardt, Kothari, Musuvathi and Nagarakatte, ASPLOS 2010).
 
     The thread of highest priority runs, and drops to the lowest at a few change points. The paper
-    draws those evenly from all steps. Half of ours are drawn evenly from places instead, so that a
-    line which runs once is not drowned by a loop.
+    draws those evenly from all steps. A third of ours are; the rest are drawn evenly from places, or
+    favour rare ones, so that a line which runs once is not drowned by a loop.
     """
 
     name = "pct"
@@ -131,10 +134,13 @@ class Pct(Sampler):
         if visits := self.sharing.visits:
             draw = self.random
             for _ in range(draw.choice((1, 1, 1, 2, 2, 3, 4))):
-                [place] = draw.choices(list(visits), list(visits.values()) if draw.random() < 0.5 else None)
+                slant = draw.choice((1, 0, -1))
+                [place] = draw.choices(list(visits), [count**slant for count in visits.values()])
                 among = visits[place] if draw.random() < 0.7 else min(visits[place], 2)
                 self._changes.add((place, draw.randint(1, among)))
                 self._visits[place] = 0
+        # In a long run a woken thread of higher priority waits for a change point, which is far cheaper.
+        self.stops = self._visits if self.sharing.is_long else self.sharing.places
 
     def choose(self, runtime: Runtime, candidates: list[Task], default: Task) -> Task:
         priorities, current = self._priorities, runtime.current
