@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from racecheck.errors import UsageError as UsageError
     from racecheck.explore.api import explore as explore
     from racecheck.solve.theorems import Theorem as Theorem
+    from racecheck.state.api import check_state as check_state
     from racecheck.state.machine import ThreadMachine as ThreadMachine
+    from racecheck.state.verdict import StateError as StateError
     from racecheck.sync.atomic import Atomic as Atomic
     from racecheck.sync.rwlock import RWLock as RWLock
     from racecheck.sync.syncmap import SyncMap as SyncMap
@@ -25,10 +27,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "Atomic": "racecheck.sync.atomic",
     "RWLock": "racecheck.sync.rwlock",
+    "StateError": "racecheck.state.verdict",
     "SyncMap": "racecheck.sync.syncmap",
     "Theorem": "racecheck.solve.theorems",
     "ThreadMachine": "racecheck.state.machine",
     "UsageError": "racecheck.errors",
+    "check_state": "racecheck.state.api",
     "explore": "racecheck.explore.api",
     "watch": "racecheck.watching",
 }

@@ -176,7 +176,7 @@ class Narrator:
     def steps(self) -> tuple[Step, ...]:
         """The steps that threads share, and at the end how the schedule failed."""
         self._settle()
-        shared = set(shared_steps(self.runtime.trace))
+        shared = set(shared_steps(self.runtime.trace + self.runtime.unfinished))
         steps: list[Step] = []
         reason = ""
         for row in self._rows:

@@ -1,0 +1,119 @@
+"""`racecheck.check_state`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from math import isfinite
+from random import Random
+from typing import Literal
+
+from racecheck.detect.detector import detector
+from racecheck.errors import UsageError
+from racecheck.state.explaining import explain
+from racecheck.state.generating import Generator
+from racecheck.state.judging import Fault, Judge, Unsteady
+from racecheck.state.running import Runner
+from racecheck.state.scenario import Call, Scenario
+from racecheck.state.shrinking import smallest
+from racecheck.state.subject import Subject
+from racecheck.state.survey import Survey
+from racecheck.state.verdict import StateSummary
+
+# In steps of the controlled runtime. What one stage leaves goes to the next.
+WORK_TO_SURVEY = 25_000
+WORK_ON_CLONES, WORK_ON_PAIRS, WORK_ON_CROWDS = 25_000, 110_000, 130_000
+WORK_A_PAIR, WORK_A_CROWD, WORK_A_GIVEN_SCENARIO = 4_000, 5_000, 250_000
+
+
+def check_state(
+    factory: Callable[[], object],
+    *,
+    operations: Iterable[str] | Mapping[str, object] | None = None,
+    model: Callable[[], object] | None = None,
+    clone: Literal["independent", "shared", "ignore"] = "independent",
+    scenario: Mapping[str, object] | None = None,
+    effort: float = 1,
+    seed: int = 0,
+    backend: Literal["hypothesis", "crosshair"] = "hypothesis",
+) -> StateSummary:
+    """Call the public methods of `factory()` from several threads, and raise `StateError` at a fault.
+
+    Results must be those of some sequential order, by the class itself or by `model()`. Nothing may deadlock
+    or race, and a `clone()` must be an equal, separate object. `operations` lists names, or maps each to its
+    arguments' strategies or values. `scenario` checks just the one that a failure printed. `effort` scales
+    the search, which is the same in every run with one `seed`.
+    """
+    __tracebackhide__ = True
+    if isinstance(effort, bool) or not (isinstance(effort, int | float) and isfinite(effort) and effort > 0):
+        raise UsageError(f"effort must be a number above 0, as in effort=5, not {effort!r}")
+    if type(seed) is not int:
+        raise UsageError(f"seed must be a whole number, not {seed!r}")
+    if backend not in ("hypothesis", "crosshair"):
+        raise UsageError(f"backend must be 'hypothesis' or 'crosshair', not {backend!r}")
+    subject = Subject(factory, model, clone, seed)
+    given = None if scenario is None else subject.parse(scenario)
+    solved: list[Call] = []
+    if given is None:
+        subject.choose_operations(operations)
+        if backend == "crosshair":
+            from racecheck.state.symbolic import solved_calls
+
+            solved = [*solved_calls(subject)]
+    subject.instrument()
+    runner = Runner(subject)
+
+    def attempt() -> tuple[Judge, Fault | None]:
+        judge = Judge(runner, seed)
+        return judge, _recheck(judge, given, effort) if given else _search(
+            judge, solved, effort, Random(seed)
+        )
+
+    with detector.aside(), runner.control:
+        try:
+            judge, fault = attempt()
+        except Unsteady:
+            # Perhaps the results differ only inside objects without `==`, as by a timestamp.
+            runner.opens_things = False
+            judge, fault = attempt()
+            subject.notes.append("results without __eq__ were compared by identity: their fields vary by run")
+        error = fault and explain(fault if given else smallest(fault, judge), judge)
+    if error:
+        raise error
+    called = [call.operation for call in given.calls] if given else subject.menu
+    names = dict.fromkeys([*(each.name for each in called), *["clone"] * (subject.clones and not given)])
+    notes = (*subject.notes, *runner.limits)
+    return StateSummary(subject.name, tuple(names), judge.scenarios, judge.exhausted, judge.schedules, notes)
+
+
+def _recheck(judge: Judge, scenario: Scenario, effort: float) -> Fault | None:
+    judge.wakers = scenario.calls
+    return judge.search(scenario, round(WORK_A_GIVEN_SCENARIO * effort))
+
+
+def _search(judge: Judge, solved: list[Call], effort: float, random: Random) -> Fault | None:
+    runner, subject = judge.runner, judge.runner.subject
+    survey = Survey(judge, random)
+    for call in solved:
+        survey.add(call)
+    if fault := survey.run(round(WORK_TO_SURVEY * effort)):
+        return fault
+    if idle := [each.name for each in subject.menu if each not in survey.returned]:
+        advice = f"give it other arguments: check_state({subject.name}, operations={{{idle[0]!r}: [...]}})"
+        subject.notes.append(f"no call of {', '.join(idle)} returned in one thread; {advice}")
+    generator = Generator(subject, survey, random)
+    stages = (
+        (generator.clones() if subject.clones else (), WORK_ON_CLONES * subject.clones, 0),
+        (generator.pairs(), WORK_ON_PAIRS, WORK_A_PAIR),
+        (generator.crowds(), WORK_ON_CROWDS, WORK_A_CROWD),
+    )
+    limit = float(runner.work)
+    for scenarios, work, work_of_one in stages:
+        limit += work * effort
+        for scenario in scenarios:
+            if fault := judge.search(scenario, round(work_of_one * max(1, effort) ** 0.5)):
+                return fault
+            if runner.work > limit:
+                break
+    if idle and len(idle) == len(subject.menu) and not survey.blockers:
+        raise UsageError(f"every call of {', '.join(idle)} raised, so nothing was checked; {advice}")
+    return None

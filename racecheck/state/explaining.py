@@ -1,0 +1,142 @@
+"""Words a fault: the scenario with its results, the rule that it breaks, and the interleaving."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from itertools import islice
+
+from racecheck.explore.narrate import Narrator
+from racecheck.explore.strategies.replay import Replay
+from racecheck.findings.model import Finding, Step
+from racecheck.report.terminal import printable
+from racecheck.state import caller
+from racecheck.state.judging import Fault, Judge
+from racecheck.state.pasting import test_to_paste
+from racecheck.state.running import BLOCKED, NOT_CALLED, Raised, Run
+from racecheck.state.scenario import Scenario
+from racecheck.state.shrinking import plainest_schedule
+from racecheck.state.verdict import StateError
+
+ORDERS_SHOWN = 6
+LONGEST_RESULT = 100
+
+
+def explain(fault: Fault, judge: Judge) -> StateError:
+    subject, scenario = judge.runner.subject, fault.scenario
+    run, schedule = _narrated(fault, judge) if scenario.threads else (fault.run, ())
+    judge.judge(scenario, run)
+    shared = _shared_fields(scenario, judge)
+    lines, findings = _table(scenario, run), [*run.races]
+    if fault.rule == "result":
+        cure = (
+            "Make each of these calls one atomic step: hold one lock from its first read to its last write."
+        )
+        if not scenario.threads:
+            cure = "Have clone copy all the state." if scenario.clones else "Mend the class, or the model."
+        lines += _expectations(scenario, run, judge)
+        findings.insert(0, Finding("failing-schedule", "error", subject.name, "", cure=cure))
+    elif fault.rule != "race":
+        findings.insert(0, _stuck_or_crashed(run, subject.name))
+    if any(access.file == caller.__file__ for each in findings for access in each.accesses):
+        lines.append("A caller loops over a result that is still part of the state: return a copy.")
+    first = findings[0]
+    if shared:
+        cure = f"Copy {', '.join(shared)} in clone. If it is shared on purpose, pass clone='shared'."
+        first = replace(first, cure=cure)
+    findings[0] = replace(first, message="\n".join(filter(None, [*lines, first.message])), schedule=schedule)
+    heading = printable(f"{subject.name} {_verdict(fault, judge, shared)}")
+    return StateError.of(heading, findings, f"A test to paste:\n\n{test_to_paste(subject, scenario)}")
+
+
+def _stuck_or_crashed(run: Run, name: str) -> Finding:
+    failure = run.runtime.failure
+    if not failure:
+        return Finding("livelock", "error", name, "; ".join(run.runtime.limits))
+    # That the main thread waits for the others is our doing.
+    message = re.sub(r"[^:;]* waits for thread \d+ to end, at [^;]*;", "", failure.message, count=1)
+    accesses = tuple(each for each in failure.accesses if each.op != "join")
+    return Finding(failure.kind, "error", failure.location, message, accesses)
+
+
+def _narrated(fault: Fault, judge: Judge) -> tuple[Run, tuple[Step, ...]]:
+    runner = judge.runner
+
+    def label(_: object) -> str:
+        run = runner.current
+        index = run.running.get(run.runtime.current)
+        return "" if index is None or index in run.ended else run.calls[index].operation.name
+
+    switches = plainest_schedule(fault, judge)
+    narrator = Narrator(label)
+    run = runner.in_threads(fault.scenario, Replay(switches), narrator)
+    again = judge.judge(fault.scenario, run)
+    if not again or again.rule != fault.rule:
+        return fault.run, ()
+    # Starting, joining and ending the threads is our doing, and the table has the calls around them.
+    steps = [
+        each for each in narrator.steps() if each.thread != run.runtime.main.name and each.action != "ends"
+    ]
+    steps = [replace(each, file="") if each.function == "Thread.run" else each for each in steps]
+    return run, (*(replace(each, switch="") for each in steps[:1]), *steps[1:])
+
+
+def _shared_fields(scenario: Scenario, judge: Judge) -> list[str]:
+    runner = judge.runner
+    if not scenario.clones or runner.subject.clone != "independent":
+        return []
+    runner.notes_sharing = True
+    sharing = runner.in_order(scenario.calls).sharing
+    runner.notes_sharing = False
+    return [runner.subject.name + path for path in sharing.changed()] if sharing else []
+
+
+def _verdict(fault: Fault, judge: Judge, shared: list[str]) -> str:
+    if shared == [judge.runner.subject.name]:
+        return "has a faulty clone: the copy is the object itself, which changes."
+    if shared:
+        return f"has a faulty clone: the copy shares {', '.join(shared)} with its source."
+    if fault.rule != "result":
+        return {"deadlock": "can deadlock.", "race": "has a data race.", "crash": "crashes a thread."}[
+            fault.rule
+        ]
+    if fault.scenario.threads:
+        return "is not linearizable: no order of these calls, one at a time, gives these results."
+    if fault.scenario.clones:
+        return "has a faulty clone: the copy and its source do not behave like two equal, separate objects."
+    return "differs from its model, even without threads."
+
+
+def outcome(run: Run, index: int) -> str:
+    result = run.results[index]
+    if result is BLOCKED or result is NOT_CALLED:
+        return "never returns" if result is BLOCKED else "is never called"
+    text = f"raises {run.errors[index]!r}" if isinstance(result, Raised) else f"-> {result!r}"
+    return text if len(text) <= LONGEST_RESULT else f"{text[: LONGEST_RESULT - 3]}..."
+
+
+def _table(scenario: Scenario, run: Run) -> list[str]:
+    stages = ["before" if scenario.threads else ""] * len(scenario.before)
+    stages += [f"thread {number}" for number, lane in enumerate(scenario.threads, 1) for _ in lane]
+    stages += ["after" if scenario.threads else ""] * len(scenario.after)
+    calls = [*map(str, run.calls)]
+    margin, width = max(map(len, stages)), min(60, max(map(len, calls)))
+    titles = [stage if stages.index(stage) == index else "" for index, stage in enumerate(stages)]
+    return [
+        printable(f"  {title:{margin}}  {calls[index]:{width}}  {outcome(run, index)}")
+        for index, title in enumerate(titles)
+    ]
+
+
+def _expectations(scenario: Scenario, run: Run, judge: Judge) -> list[str]:
+    concurrent = {index for lane in scenario.lanes() for index in lane}
+    lines = []
+    for order in islice(judge.candidates(run), ORDERS_SHOWN):
+        reference = judge.reference(order)
+        wrong = next((index for index in order if reference.results[index] != run.results[index]), None)
+        names = "; ".join(str(run.calls[index]) for index in order if index in concurrent)
+        due = "the results look alike, but are not the same objects"
+        if wrong is not None:
+            due = f"{run.calls[wrong]} {outcome(reference, wrong)}"
+        lines.append(printable(f"In the order {names}: {due}" if names else f"Expected: {due}"))
+    return [*dict.fromkeys(lines)]

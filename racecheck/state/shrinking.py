@@ -1,0 +1,73 @@
+"""Makes a failing scenario as small as it can be, and then its schedule as plain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from racecheck.explore.runtime import Runtime
+from racecheck.explore.shrink import Shrinker
+from racecheck.explore.strategies.base import Strategy
+from racecheck.explore.strategies.replay import Switch
+from racecheck.explore.tasks import Failure
+from racecheck.state.judging import Fault, Judge
+from racecheck.state.scenario import Calls, Scenario
+
+WORK_TO_SHRINK = 120_000
+WORK_A_TRY = 15_000
+
+
+def smallest(fault: Fault, judge: Judge) -> Fault:
+    limit = judge.runner.work + WORK_TO_SHRINK
+    if fault.rule == "race":
+        # A wrong result says more than the race behind it.
+        fault = judge.search(fault.scenario, WORK_A_TRY, races=False) or fault
+    tried = {fault.scenario}
+    while True:
+        for scenario in _smaller(fault.scenario):
+            if judge.runner.work > limit:
+                return fault
+            if scenario not in tried and scenario.is_coherent() and scenario.calls:
+                tried.add(scenario)
+                if found := judge.search(scenario, WORK_A_TRY, races=fault.rule == "race"):
+                    fault = found
+                    break
+        else:
+            return fault
+
+
+def _smaller(scenario: Scenario) -> Iterator[Scenario]:
+    before, threads, after = scenario
+    if threads:
+        yield Scenario(before + sum(threads, ()), (), after)
+    yield from (scenario._replace(after=each) for each in _shorter(after))
+    yield from (scenario._replace(before=each) for each in _shorter(before))
+    for index, thread in enumerate(threads):
+        edits = [(before, each, after) for each in _shorter(thread)]
+        edits += [(before + thread[:1], thread[1:], after), (before, thread[:-1], thread[-1:] + after)]
+        for first, rest, last in edits:
+            if len(left := tuple(filter(None, (*threads[:index], rest, *threads[index + 1 :])))) > 1:
+                yield Scenario(first, left, last)
+
+
+def _shorter(calls: Calls) -> Iterator[Calls]:
+    size = len(calls)
+    while size:
+        yield from (calls[:start] + calls[start + size :] for start in reversed(range(0, len(calls), size)))
+        size //= 2
+
+
+def plainest_schedule(fault: Fault, judge: Judge) -> list[Switch]:
+    """The switches of a schedule with the fewest preemptions that breaks the same rule."""
+    runner, failure = judge.runner, Failure("failing-schedule", "", "", (fault.rule,))
+    limit = runner.work + WORK_A_TRY
+
+    def run(strategy: Strategy) -> Runtime:
+        again = runner.in_threads(fault.scenario, strategy)
+        found = judge.judge(fault.scenario, again, races=fault.rule == "race")
+        again.runtime.failure = failure if found and found.rule == fault.rule else None
+        return again.runtime
+
+    original, fault.run.runtime.failure = fault.run.runtime.failure, failure
+    shrinker = Shrinker(fault.run.runtime, run, lambda: runner.work < limit)
+    fault.run.runtime.failure = original
+    return shrinker.shrink()

@@ -1,0 +1,141 @@
+"""The object under test: how to make it, what can be done to it, and what its clone promises."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from racecheck.errors import UsageError
+from racecheck.instrument.session import instrumenter
+from racecheck.state.arguments import Pools, constants_of, given, signature_of
+from racecheck.state.operations import Finder, Menu, can_clone, function_of, is_standard, members_of
+from racecheck.state.scenario import STATE, TARGETS, Call, Calls, Operation, Scenario
+from racecheck.state.values import reachable
+
+Factory = Callable[[], object]
+CLONE_MODES = ("independent", "shared", "ignore")
+
+
+def make(factory: Factory, role: str) -> object:
+    """Call a factory once, plainly, to turn whatever is wrong with it into a clear error."""
+    name = getattr(factory, "__name__", "factory")
+    if not callable(factory):
+        kind = type(factory).__name__
+        raise UsageError(
+            f"the {role} must make new objects: pass {kind} or lambda: {kind}(...), not a {kind} object"
+        )
+    call = f"lambda: {name}(...)" if name.isidentifier() else "lambda: State(...)"
+    corrected = f"check_state({call})" if role == "factory" else f"check_state(..., model={call})"
+    try:
+        made = factory()
+    except Exception as error:
+        raise UsageError(
+            f"the {role} raised {type(error).__name__}: {error}. It is called with no arguments, and must"
+            f" return a new object: write {corrected}"
+        ) from error
+    if made is None or isinstance(made, type):
+        raise UsageError(f"the {role} returned {made!r} instead of a new object: write {corrected}")
+    return made
+
+
+class Subject:
+    def __init__(self, factory: Factory, model: Factory | None, clone: str, seed: int) -> None:
+        if clone not in CLONE_MODES:
+            raise UsageError(f"clone must be one of {', '.join(map(repr, CLONE_MODES))}, not {clone!r}")
+        self.factory, self.model, self.clone = factory, model, clone
+        self._instance = make(factory, "factory")
+        self._model_instance = make(model, "model") if model is not None else None
+        self.type = type(self._instance)
+        self.name = self.type.__name__
+        self.clones = clone != "ignore" and can_clone(self._instance)
+        self.notes: list[str] = []
+        members = [each for base, each in members_of(self.type).values() if not is_standard(base)]
+        members += [getattr(each, "fset", None) for each in members]
+        self._functions = [each for each in map(function_of, members) if each]
+        keys, self.constants = constants_of(self._functions, self._instance)
+        self._finder = Finder(self._instance, self.name, Pools(self.type, keys, self.constants, seed), seed)
+        self.menu: Menu = {}
+        self.fields: list[Operation] = []
+
+    def choose_operations(self, operations: Iterable[str] | Mapping[str, object] | None) -> None:
+        self.menu = self._finder.public() if operations is None else self._finder.named(operations)
+        if operations is None and self.model is None:
+            self.fields = self._finder.fields()
+        if not self.menu and not (self.clones and self.fields):
+            raise UsageError(
+                f"{self.name} has no operations but clone, so nothing can tell a good copy from a bad one."
+                f" Name some, as in check_state({self.name}, operations=['size'])"
+            )
+        if self._finder.skipped:
+            self.notes.append(f"not checked: {self._finder.left_out()}")
+        for name in (each.name.removesuffix("=") for each in self.menu if self.model is not None):
+            if inspect.getattr_static(self._model_instance, name, self) is self:
+                raise UsageError(
+                    f"the model has no {name}. Add it, or leave it out:"
+                    f" check_state({self.name}, model=..., operations=[...])"
+                )
+
+    def instrument(self) -> None:
+        """Instrument the class, its bases and the classes of what it holds."""
+        kinds = dict.fromkeys(base for _, value in reachable(self._instance) for base in type(value).__mro__)
+        written = [each for each in self._functions if not each.__code__.co_filename.startswith("<")]
+        instrumenter.include(*kinds, *written)
+        own = [
+            each for each in self._functions if not is_standard(each) and not each.__name__.startswith("__")
+        ]
+        if blind := [each.__qualname__ for each in own if not instrumenter.is_instrumented(each)]:
+            raise UsageError(
+                f"{', '.join(blind)} could not be instrumented, so no thread could be paused inside."
+                f" Define {self.name} in a .py file that has not changed since it was imported"
+            )
+        for base in self.type.__mro__[:-1]:
+            if is_standard(base) and base.__module__ not in ("abc", "typing", "collections.abc"):
+                self.notes.append(
+                    f"{base.__name__} is the standard library's: threads were paused only at its locks"
+                )
+
+    def parse(self, written: object) -> Scenario:
+        """The scenario of a pasted test."""
+        example = "scenario={'before': [('put', 1)], 'threads': [[('get',)], [('get',)]], 'after': []}"
+        if not isinstance(written, Mapping) or written.keys() - set(Scenario._fields):
+            raise UsageError(f"a scenario is a dict, as in {example}, not {written!r}")
+
+        def listed(items: object) -> list[Any]:
+            if not isinstance(items, list | tuple):
+                raise UsageError(f"{items!r} is not a list of calls; write {example}")
+            return [*items]
+
+        def calls(items: object) -> Calls:
+            return tuple(self._call(listed(each)) for each in listed(items))
+
+        threads = tuple(filter(None, map(calls, listed(written.get("threads", ())))))
+        scenario = Scenario(calls(written.get("before", ())), threads, calls(written.get("after", ())))
+        if not scenario.calls:
+            raise UsageError(f"the scenario has no calls; write {example}")
+        if not scenario.is_coherent():
+            raise UsageError(
+                "a scenario may have one ('clone',), which must come before every call on the copy"
+            )
+        return scenario
+
+    def _call(self, words: list[Any]) -> Call:
+        target, _, name = str(words[0] if words else "").rpartition(".")
+        if target and target not in TARGETS:
+            raise UsageError(f"a call is made on one of {', '.join(TARGETS)}, not on {target!r}")
+        name, *keywords = name.split(" ")
+        operation, values = self._finder.operation(name)[0], words[1:]
+        split = max(0, len(values) - len(keywords))
+        values, named = values[:split], dict(zip(keywords, values[split:], strict=False))
+        if operation.kind == "method":
+            try:
+                signature_of(getattr(self._instance, name)).bind(*values, **named)
+            except TypeError as error:
+                raise UsageError(
+                    f"the scenario's call {tuple(words)!r} does not fit {self.name}.{name}: {error}"
+                ) from None
+            except ValueError:
+                pass
+        if named:
+            operation = Operation(operation.name, operation.kind, (*[None] * len(values), *named))
+        return Call(operation, tuple(map(given, [*values, *named.values()])), target or STATE)

@@ -1,0 +1,192 @@
+"""Calls the operations in one thread, to learn what each can do and what it takes to get there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, product, zip_longest
+from random import Random
+
+from racecheck.explore.events import SYNC, WRITE
+from racecheck.state.arguments import Pool
+from racecheck.state.judging import Fault, Judge
+from racecheck.state.running import BLOCKED, Raised, Run
+from racecheck.state.scenario import Argument, Call, Calls, Operation, Scenario
+
+COMMON_CALLS, MOST_CALLS = 6, 40
+WALKS, WALK_LENGTH = 60, 10
+SHORTEST_FILL, LONGEST_FILL = 18, 130
+MOST_SITUATIONS_OF_AN_OPERATION = 12
+
+
+@dataclass
+class Situation:
+    """One path through an operation: `call` takes it after `before`."""
+
+    before: Calls
+    call: Call
+    writes: bool
+    blocks: bool
+    delicate: bool
+    """It is not one critical section."""
+
+
+def calls_of(operation: Operation, pools: list[Pool], random: Random) -> list[Call]:
+    """The commonest values together first, then each rarer value, then chance combinations."""
+    corners = sorted(islice(product(range(2), repeat=len(pools)), 64), key=sum)
+    rows = [*corners[: COMMON_CALLS - 1], *corners[-1:]]
+    for index in range(1, max((len(pool.values) for pool in pools), default=0)):
+        for changed, pool in enumerate(pools):
+            if index < len(pool.values):
+                rows.append(tuple(index if at == changed else at % 2 for at in range(len(pools))))
+    rows += [tuple(random.randrange(len(pool.values)) for pool in pools) for _ in range(MOST_CALLS)]
+    chosen = (tuple(pool.at(index) for pool, index in zip(pools, row, strict=True)) for row in rows)
+    most = max([MOST_CALLS, *(len(pool.values) for pool in pools)])
+    return [Call(operation, each) for each in islice(dict.fromkeys(chosen), most)]
+
+
+class Survey:
+    def __init__(self, judge: Judge, random: Random) -> None:
+        self._judge, self._runner, self._random = judge, judge.runner, random
+        self.menu = judge.runner.subject.menu
+        self.calls = {operation: calls_of(operation, pools, random) for operation, pools in self.menu.items()}
+        self.writers: set[Operation] = set()
+        self.blockers: set[Operation] = set()
+        self.informative: set[Operation] = set()
+        """Those that have given two different results."""
+        self.returned: set[Operation] = set()
+        self._first_results: dict[Operation, object] = {}
+        self._paths: dict[object, Situation] = {}
+        judge.wakers = [call for calls in self.calls.values() for call in calls[:COMMON_CALLS]]
+
+    @property
+    def situations(self) -> list[Situation]:
+        by_operation: dict[Operation, list[Situation]] = {operation: [] for operation in self.menu}
+        for each in sorted(self._paths.values(), key=lambda each: len(each.before)):
+            by_operation[each.call.operation].append(each)
+        most = MOST_SITUATIONS_OF_AN_OPERATION
+        return [
+            each for found in by_operation.values() for each in found[: most - 3] + found[most - 3 :][-3:]
+        ]
+
+    def add(self, call: Call) -> None:
+        """Try this call too."""
+        self.calls[call.operation].insert(COMMON_CALLS, call)
+
+    def run(self, work: int) -> Fault | None:
+        every = [call for row in zip_longest(*self.calls.values()) for call in row if call]
+        for walks in ([(call, call) for call in every], self._walks() if every else ()):
+            limit = self._runner.work + work
+            for number, walk in enumerate(walks):
+                if fault := self._walk(walk, repeat=number % 3 == 0 or number < len(self.calls)):
+                    return fault
+                if self._runner.work > limit and number >= len(self.calls):
+                    break
+        limit = self._runner.work + work // 2
+        for path, situation in [*self._paths.items()]:
+            if self._runner.work < limit and len(situation.before) <= 2 * WALK_LENGTH:
+                self._shorten(path)
+        return None
+
+    def common_call(self) -> Call:
+        calls = self.calls[self._random.choice([*self.calls])]
+        return self._random.choice(calls[:COMMON_CALLS] if self._random.random() < 0.85 else calls)
+
+    def like(self, operation: Operation, values: tuple[Argument, ...], rest: int = 0) -> Call:
+        """A call that uses as many of `values`, in order, as fit. Its other arguments are the `rest`-th."""
+        left, chosen = [*values], []
+        for pool in self.menu[operation]:
+            fitting = next((each for each in left if _fits(each, pool)), None)
+            chosen.append(fitting or pool.at(rest))
+            if fitting:
+                left.remove(fitting)
+        return Call(operation, tuple(chosen))
+
+    def _walks(self) -> Iterator[Calls]:
+        fills = self._fills()
+        for number in range(WALKS):
+            yield from islice(fills, 1)
+            known = self._random.choice(self.situations)
+            walk = [*known.before, known.call] if number % 2 and not known.blocks else []
+            for _ in range(WALK_LENGTH):
+                call = self.common_call()
+                if walk and self._random.random() < 0.4:
+                    call = self.like(call.operation, self._random.choice(walk).arguments)
+                elif self._random.random() < 0.3:
+                    call = self._random.choice(self.situations).call
+                walk.append(call)
+            yield tuple(walk)
+
+    def _fills(self) -> Iterator[Calls]:
+        """One operation many times over, to reach a capacity or a threshold."""
+        sizes = [
+            each
+            for each in self._runner.subject.constants
+            if isinstance(each, int) and each < LONGEST_FILL - 1
+        ]
+        length = max([SHORTEST_FILL, *(each + 2 for each in sizes)])
+        others = tuple(calls[0] for calls in self.calls.values())
+        for operation, pools in self.menu.items():
+            if operation in self.writers:
+                yield (
+                    *(Call(operation, tuple(pool.distinct(at) for pool in pools)) for at in range(length)),
+                    *others,
+                )
+                if pools:
+                    yield (self.calls[operation][0],) * length + others
+
+    def _walk(self, walk: Calls, repeat: bool) -> Fault | None:
+        run = self._runner.in_order(walk)
+        if self._runner.subject.model or run.races or run.runtime.failure:
+            if fault := self._judge.judge(Scenario(walk), run):
+                return fault
+        elif repeat:
+            self._judge.insist_on_repeating(walk, tuple(range(len(walk))), run, 1)
+        self._learn(run)
+        # The rest of a walk is still worth trying without the call that blocked.
+        if run.blocked and len(walk) > 2:
+            return self._walk(walk[: run.blocked[0]] + walk[run.blocked[0] + 1 :][:WALK_LENGTH], repeat=False)
+        return None
+
+    def _learn(self, run: Run) -> None:
+        for index in run.began:
+            call, result = run.calls[index], run.results[index]
+            steps = run.runtime.trace[run.steps.get(index, slice(0))]
+            writes = any(mode & (WRITE | SYNC) == WRITE for *_, mode in steps)
+            locking = [at for at, (*_, mode) in enumerate(steps) if mode & SYNC]
+            if self._first_results.setdefault(call.operation, result) != result:
+                self.informative.add(call.operation)
+                # The standard library's code shows no writes, so a change of result has to stand for one.
+                writes |= len(locking) == len(steps)
+            if writes or len(locking) == len(steps):
+                self.writers.add(call.operation)
+            if result is BLOCKED:
+                self.blockers.add(call.operation)
+            elif not isinstance(result, Raised):
+                self.returned.add(call.operation)
+            path = _path(run, index)
+            if path not in self._paths or index < len(self._paths[path].before):
+                whole = len(locking) == 2 and locking[0] <= 1 and locking[1] == len(steps) - 1
+                self._paths[path] = Situation(run.calls[:index], call, writes, result is BLOCKED, not whole)
+
+    def _shorten(self, path: object) -> None:
+        situation = self._paths[path]
+        for index in reversed(range(len(situation.before))):
+            before = situation.before[:index] + situation.before[index + 1 :]
+            if _path(self._runner.in_order((*before, situation.call)), len(before)) == path:
+                situation.before = before
+
+
+def _fits(argument: Argument, pool: Pool) -> bool:
+    return argument in pool.values or (
+        pool.nth is not None and type(argument.build()) is type(pool.at(0).build())
+    )
+
+
+def _path(run: Run, index: int) -> object:
+    """Which places a call passed and what it did there, how many locks it took, and how it ended."""
+    result = run.results[index]
+    steps = run.runtime.trace[run.steps.get(index, slice(0))]
+    locks = len({number for _, _, number, _, mode in steps if mode & SYNC})
+    ending = result if isinstance(result, bool | Raised) else type(result)
+    return run.calls[index].operation, frozenset((step[1], step[4]) for step in steps), min(locks, 3), ending

@@ -1,0 +1,75 @@
+"""Asks Hypothesis's CrossHair backend for arguments that take each path through an operation."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from racecheck.solve.isolation import Unfinished, isolated
+from racecheck.state.arguments import Pool, given
+from racecheck.state.scenario import PEER, Call, Operation
+from racecheck.state.subject import Subject
+
+PATHS = 24
+CPU_SECONDS_AN_OPERATION = 30.0
+
+
+def solved_calls(subject: Subject) -> Iterator[Call]:
+    for operation, pools in subject.menu.items():
+        if not pools or any(PEER in pool.values for pool in pools):
+            continue
+        try:
+            # In another process, because importing CrossHair turns the GIL on.
+            rows = isolated(partial(_solve, subject, operation, pools), CPU_SECONDS_AN_OPERATION)
+        except Unfinished as error:
+            subject.notes.append(f"CrossHair {error} on {operation.name}, which got only the usual arguments")
+            continue
+        if not rows:
+            subject.notes.append(
+                f"CrossHair found no arguments for {operation.name}, which got only the usual ones"
+            )
+        yield from (Call(operation, tuple(map(given, pickle.loads(row)))) for row in rows)
+
+
+def _solve(subject: Subject, operation: Operation, pools: list[Pool]) -> list[bytes]:
+    import hypothesis
+    from crosshair.core import deep_realize
+    from crosshair.statespace import optional_context_statespace
+    from hypothesis import strategies
+
+    rows: list[bytes] = []
+
+    @hypothesis.seed(0)
+    @hypothesis.settings(
+        backend="crosshair",
+        max_examples=PATHS,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(strategies.tuples(*map(_strategy, pools)))
+    def follow(values: tuple[Any, ...]) -> None:
+        with suppress(Exception):
+            operation.apply(subject.factory(), [*values])
+        if space := optional_context_statespace():
+            # Or else each choice of a concrete value would count as one more path.
+            space.detach_path()
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            rows.append(pickle.dumps(deep_realize(values)))
+
+    follow()
+    return rows
+
+
+def _strategy(pool: Pool) -> Any:
+    from hypothesis import strategies
+
+    if pool.strategy is not None:
+        return pool.strategy
+    if pool.hint is not None:
+        return strategies.from_type(pool.hint)
+    return strategies.sampled_from(pool.values).map(lambda argument: argument.build())
