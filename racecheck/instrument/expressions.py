@@ -53,6 +53,7 @@ MAY_BE_SHARED = (
 )
 TOUCH_NOTHING = {"isinstance", "issubclass", "range", "super", "type", "int", "float", "id", "abs", "print"}
 TAKE_CONTAINERS = {"heapq", "bisect", "copy", "json", "random", "operator", "list", "dict", "set", "object"}
+DRAINING = {"all", "any", "frozenset", "list", "set", "sum", "tuple"}
 BASE_CLASS_METHODS = {
     *("append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear", "sort"),
     *("get", "setdefault", "update", "move_to_end", "add", "discard", "copy", "index", "count", "reverse"),
@@ -65,6 +66,11 @@ VARIABLE_HOOKS = {
 }
 ATTRIBUTE_HOOKS = {ast.Load: Hook.LOAD, ast.Store: Hook.STORE, ast.Del: Hook.DELETE}
 LOAD = ast.Load()
+
+
+def _drains_generator(node: ast.Call) -> bool:
+    """The generator has its own hooks, and newer compilers turn such a call into a loop."""
+    return called_name(node) in DRAINING and [type(each) for each in node.args] == [ast.GeneratorExp]
 
 
 class ExpressionRewriter:
@@ -299,6 +305,7 @@ class ExpressionRewriter:
             return node.func
         if (
             called_name(node) in TOUCH_NOTHING
+            or _drains_generator(node)
             or node.func in self.variables.definitions
             or node.func in self.private.containers
         ):

@@ -8,7 +8,6 @@ from typing import Any
 from racecheck.findings.touches import Tag
 from racecheck.instrument.expressions import LOAD, ExpressionRewriter, SiteFields
 from racecheck.instrument.nodes import (
-    NOWHERE,
     at,
     bound_names,
     explains_failed_assert,
@@ -94,7 +93,7 @@ class Rewriter(ExpressionRewriter):
         self, node: ast.For | ast.AsyncFor | ast.With | ast.AsyncWith, targets: list[Any], **done: Any
     ) -> ast.stmt:
         names = [name for target in targets for name in bound_names(target)]
-        stores = self.announcements(names, ast.Store, NOWHERE)
+        stores = self.announcements(names, ast.Store, names[-1] if names else node)
         return self.rebuild_children(node, body=[*stores, *self.block(node.body)], **done)
 
     def assignment(self, node: ast.stmt, targets: list[ast.expr], value: ast.expr) -> ast.stmt:
