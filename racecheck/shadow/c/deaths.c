@@ -11,10 +11,12 @@ static Spin lock;
 static destructor originals[GRID_SIZE], python_class_dealloc;
 static atomic_int wrapped_count;
 static PyObject *standard_modules;
+static PyInterpreterState *interpreter;
 
 static Py_NO_INLINE void destroy(PyObject *object, int index, destructor wrapper)
 {
-    forget_object(object);
+    if (PyInterpreterState_Get() == interpreter) /* Another may have a GIL of its own, and the same types. */
+        forget_object(object);
 #if PY_VERSION_HEX < 0x030E0000
     /* The original guards against deep nesting only while it is the type's own deallocator. */
     if (Py_TYPE(object)->tp_dealloc == wrapper && PyObject_IS_GC(object)) {
@@ -92,6 +94,7 @@ bool report_deaths_of(PyTypeObject *type)
 
 int deaths_init(void)
 {
+    interpreter = PyInterpreterState_Get();
     PyObject *sample = PyObject_CallFunction((PyObject *)&PyType_Type, "s(){}", "Sample");
     if (!sample)
         return -1;

@@ -5,6 +5,7 @@ typedef struct {
     Spin lock;
     PyMethodDef *definition, copy;
     PyObject *real, *handler;
+    PyInterpreterState *interpreter;
     bool passes_self;
 } Interception;
 
@@ -42,16 +43,30 @@ static Py_NO_INLINE PyObject *dispatch_plain(int index, PyObject *self, PyObject
     return dispatch(index, self, &argument, interceptions[index].copy.ml_flags & METH_O ? 1 : 0, NULL);
 }
 
+/* The table is shared with other interpreters, and with each fresh import of the module and its types. */
+static Py_NO_INLINE bool is_foreign(int index, PyObject *self)
+{
+    Interception *interception = &interceptions[index];
+    if (PyInterpreterState_Get() != interception->interpreter)
+        return true;
+    return Py_IS_TYPE(interception->real, &PyMethodDescr_Type) && !PyObject_TypeCheck(self, PyDescr_TYPE(interception->real));
+}
+
+#define UNLESS_FOREIGN(index, ours, Signature, ...) \
+    return is_foreign(index, s) ? ((Signature)(void (*)(void))interceptions[index].copy.ml_meth)(__VA_ARGS__) : ours
+
 /* A C function carries no data, so each interception needs its own, in each calling convention. */
 #define DEFINE(r, c) \
-    static PyObject *plain_##r##_##c(PyObject *s, PyObject *a) { return dispatch_plain(8 * r + c, s, a); } \
-    static PyObject *named_##r##_##c(PyObject *s, PyObject *a, PyObject *k) { return dispatch_tuple(8 * r + c, s, a, k); } \
+    static PyObject *plain_##r##_##c(PyObject *s, PyObject *a) \
+    { UNLESS_FOREIGN(8 * r + c, dispatch_plain(8 * r + c, s, a), PyCFunction, s, a); } \
+    static PyObject *named_##r##_##c(PyObject *s, PyObject *a, PyObject *k) \
+    { UNLESS_FOREIGN(8 * r + c, dispatch_tuple(8 * r + c, s, a, k), PyCFunctionWithKeywords, s, a, k); } \
     static PyObject *fast_##r##_##c(PyObject *s, PyObject *const *a, Py_ssize_t n) \
-    { return dispatch(8 * r + c, s, a, n, NULL); } \
+    { UNLESS_FOREIGN(8 * r + c, dispatch(8 * r + c, s, a, n, NULL), _PyCFunctionFast, s, a, n); } \
     static PyObject *fast_named_##r##_##c(PyObject *s, PyObject *const *a, Py_ssize_t n, PyObject *k) \
-    { return dispatch(8 * r + c, s, a, n, k); } \
+    { UNLESS_FOREIGN(8 * r + c, dispatch(8 * r + c, s, a, n, k), _PyCFunctionFastWithKeywords, s, a, n, k); } \
     static PyObject *method_##r##_##c(PyObject *s, PyTypeObject *t, PyObject *const *a, Py_ssize_t n, PyObject *k) \
-    { return dispatch(8 * r + c, s, a, n, k); }
+    { UNLESS_FOREIGN(8 * r + c, dispatch(8 * r + c, s, a, n, k), PyCMethod, s, t, a, n, k); }
 #define ANY(function) (PyCFunction)(void (*)(void))function
 #define NAME(r, c) \
     {plain_##r##_##c, ANY(named_##r##_##c), ANY(fast_##r##_##c), ANY(fast_named_##r##_##c), ANY(method_##r##_##c)},
@@ -94,6 +109,7 @@ PyObject *intercept(PyObject *builtin, PyObject *handler)
         if (!(interception->real = copy_real(builtin, interception)))
             return NULL;
         interception->handler = Py_NewRef(interception->real);
+        interception->interpreter = PyInterpreterState_Get();
         interception_count++;
     }
     if (handler == Py_None)
