@@ -1,0 +1,1 @@
+collect_ignore = ["transparent"]  # test_importing.py runs these under --race
