@@ -80,8 +80,8 @@ def search(
 
     `subject` names the scenario, and ties tokens to it. Schedules are sampled, mostly by stalling
     threads inside the files and qualified names in `focus`. A race that `races` accepts fails its
-    schedule. The finding has every step, and each action starts with what `label` made of its innermost
-    frame, and a colon.
+    schedule. The finding has every step up to the failure, and each action starts with what `label` made
+    of its innermost frame, and a colon.
     """
     from racecheck.explore.options import Options
     from racecheck.explore.scenario import search_scenario

@@ -86,6 +86,16 @@ Checked = Callable[[Entry, str], bool]
 """Whether this run would have seen the entry again in that test."""
 
 
+def _and_quiet(checked: Checked, seen: Iterable[Entry]) -> Checked:
+    """Code without locks shows only some of its races in a run. While it shows an error, none is gone."""
+    racing: dict[str, set[str]] = {}
+    for each in seen:
+        if each.severity == "error" and each.kind not in SCHEDULE_KINDS:
+            for test in each.tests:
+                racing.setdefault(test, set()).update(each.functions)
+    return lambda entry, test: checked(entry, test) and not entry.functions <= racing.get(test, set())
+
+
 class Baseline:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self._at: dict[str, list[Entry]] = {}
@@ -113,7 +123,8 @@ class Baseline:
 
     def stale(self, findings: Iterable[Finding], checked: Checked) -> list[Entry]:
         """The entries that this run could have met and did not."""
-        met = {entry for finding in findings for entry in self._covering(Entry.of(finding))}
+        seen = [Entry.of(finding) for finding in findings]
+        met, checked = {entry for each in seen for entry in self._covering(each)}, _and_quiet(checked, seen)
         return [
             entry
             for entry in self.entries
@@ -123,6 +134,7 @@ class Baseline:
     def updated(self, findings: Iterable[Finding], checked: Checked) -> Baseline:
         """With `findings`, and without what was checked for and is gone. All else stays."""
         seen = [Entry.of(finding) for finding in findings]
+        checked = _and_quiet(checked, seen)
         tests = {entry: {test for test in entry.tests if not checked(entry, test)} for entry in self.entries}
         for each in seen:
             for entry in self._at.get(each.location, ()):

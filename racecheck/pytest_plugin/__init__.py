@@ -23,10 +23,11 @@ VALUES = {
     "race_schedules": ("N", "search at most this many schedules of each test"),
     "race_seconds": ("S", "search each test for at most this long"),
     "race_seed": ("N", "the seed of the search"),
+    "race_shards": ("N", "split the search of each test into N items, for xdist to spread"),
     "race_replay": ("TOKEN", "run the one schedule that a failure printed"),
     "race_baseline": ("FILE", "the findings to accept (default: racecheck-baseline.json, if there is one)"),
 }
-ACTIVATING = (*SWITCHES, "race_report", "race_replay")
+ACTIVATING = (*SWITCHES, "race_report", "race_shards", "race_replay")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

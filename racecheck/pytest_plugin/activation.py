@@ -32,6 +32,8 @@ def activate(config: pytest.Config) -> None:
             detecting = DetectPlugin(config, collector)
             config.pluginmanager.register(detecting, "racecheck-detect")
             config.pluginmanager.register(HangPlugin(config, collector, detecting), "racecheck-hangs")
+        if settings.shards > 1:
+            config.pluginmanager.register(collector.shards, "racecheck-shards")
         if settings.explore or settings.replay:
             collector.enable_exploring()
     except UsageError as error:

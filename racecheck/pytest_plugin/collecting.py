@@ -16,6 +16,7 @@ from racecheck.instrument.session import instrumenter
 from racecheck.pytest_plugin.ledger import Ledger
 from racecheck.pytest_plugin.parcels import Parcel
 from racecheck.pytest_plugin.settings import Settings
+from racecheck.pytest_plugin.shards import ShardPlugin, unsharded
 from racecheck.report import terminal
 from racecheck.report.judging import Judge
 
@@ -32,6 +33,7 @@ class Collector:
             flag="--race-update-baseline",
         )
         self.ledger = Ledger(config, settings, self.judge)
+        self.shards = ShardPlugin(settings)
         self._news = Parcel()
         self._pending: dict[str, Parcel] = {}
         self._modules_told = 0
@@ -75,7 +77,7 @@ class Collector:
 
     def _judged(self, finding: Finding, item: pytest.Item | None) -> Finding:
         ignored = bool(item and item.get_closest_marker("race_ignore"))
-        return self.judge.judge(replace(finding, test=item.nodeid if item else None), ignored)
+        return self.judge.judge(replace(finding, test=unsharded(item.nodeid) if item else None), ignored)
 
     def _take_news(self, pending: Parcel) -> Parcel:
         news, self._news = self._news, Parcel()

@@ -27,6 +27,7 @@ from racecheck.explore.tokens import Token, subject_of
 from racecheck.findings.model import Exploration
 from racecheck.instrument.session import instrumenter
 from racecheck.pytest_plugin.exploring_item import Repeater
+from racecheck.pytest_plugin.shards import shard_number, unsharded
 
 if TYPE_CHECKING:
     from racecheck.pytest_plugin.collecting import Collector
@@ -103,7 +104,7 @@ class ExplorePlugin:
 
     def _begin(self, item: pytest.Item, marker: pytest.Mark | None) -> Runtime:
         try:
-            options = _within_timeout(self._options(marker))
+            options = self._collector.shards.share(_within_timeout(self._options(marker)), item.nodeid)
         except UsageError as error:
             raise pytest.fail.Exception(f"racecheck: {error}", pytrace=False) from None
         if marker and hasattr(item, "function"):
@@ -129,7 +130,7 @@ class ExplorePlugin:
     def _replay_command(self, item: pytest.Item, token: str) -> str:
         settings = self._settings
         path = os.path.relpath(item.path, self._config.invocation_params.dir)
-        words = ["pytest", f"{path}::{item.nodeid.partition('::')[2]}"]
+        words = ["pytest", f"{path}::{unsharded(item.nodeid).partition('::')[2]}"]
         words += ["--race"] * settings.race
         words += ["--race-strict"] * settings.strict
         words += [f"--race-include={name}" for name in settings.includes]
@@ -207,7 +208,7 @@ class ExplorePlugin:
         elif item.get_closest_marker("race_explore"):
             note = "run once, because it starts no thread"
         else:
-            self._collector.counts["unthreaded"] += 1
+            self._collector.counts["unthreaded"] += shard_number(item.nodeid) == 1
             return
         self._collector.add(item, [], [Exploration(item.nodeid, "none", 1, False, 0.0, (note,))])
 
@@ -227,7 +228,7 @@ class ExplorePlugin:
 
 def _name(item: pytest.Item) -> str:
     """The node id less its folders, which depend on where pytest finds its root."""
-    return f"{item.path.name}::{item.nodeid.partition('::')[2]}"
+    return f"{item.path.name}::{unsharded(item.nodeid).partition('::')[2]}"
 
 
 def _cache_key(item: pytest.Item) -> str:

@@ -12,6 +12,7 @@ from racecheck.findings.baseline import OUTSIDE_TESTS, Entry
 from racecheck.findings.model import KINDS, SCHEDULE_KINDS, Finding, Report
 from racecheck.pytest_plugin.parcels import Parcel
 from racecheck.pytest_plugin.settings import Settings
+from racecheck.pytest_plugin.shards import unsharded
 from racecheck.pytest_plugin.summary import write_summary
 from racecheck.report.files import write_reports
 from racecheck.report.judging import Judge, Reach
@@ -21,12 +22,17 @@ FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 NARROWING_OPTIONS = ("lf", "stepwise", "collectonly", "setuponly", "ignore", "ignore_glob", "race_replay")
 
 
+def _identity(finding: Finding) -> tuple[str | None, ...]:
+    return finding.test, finding.kind, finding.severity, finding.location, places(finding)
+
+
 class Ledger:
     def __init__(self, config: pytest.Config, settings: Settings, judge: Judge) -> None:
         self._config, self._settings, self._judge = config, settings, judge
         self._report = Report(root=config.rootpath)
         self._counts: Counter[str] = Counter()
         self._strays: dict[tuple[str | None, ...], Finding] = {}
+        self._known: set[tuple[str | None, ...]] = set()
         self._paths: dict[str, str] = {}
         self._matched: set[str] = set()
         self._unchecked_modules: set[str] = set()
@@ -42,17 +48,20 @@ class Ledger:
         return shutil.get_terminal_size().columns
 
     def take_outcome(self, report: pytest.TestReport) -> None:
-        self._met.add(report.nodeid)
+        self._met.add(test := unsharded(report.nodeid))
         if report.failed:
-            self._failed.add(report.nodeid)
+            self._failed.add(test)
         elif report.passed and report.when == "call":
-            self._passed.add(report.nodeid)
+            self._passed.add(test)
 
     def take(self, parcel: Parcel) -> None:
-        report, new = self._report, [*parcel.findings]
+        # Two shards of a test may find the same.
+        report, sharded = self._report, self._settings.shards > 1
+        new = [each for each in parcel.findings if not sharded or _identity(each) not in self._known]
+        self._known.update(map(_identity, new))
         for each in parcel.strays:
             # Every worker imports the same modules, and so sees the same races at import.
-            if (key := (each.test, each.kind, each.location, places(each))) not in self._strays:
+            if (key := _identity(each)) not in self._strays:
                 self._strays[key] = each
                 new.append(each)
         for each in new:
@@ -111,7 +120,9 @@ class Ledger:
     def _reach(self, whole: bool) -> Reach:
         race = self._settings.race
         searched = {
-            each.test for each in self._report.explorations if each.strategy not in ("none", "replay")
+            unsharded(each.test or "")
+            for each in self._report.explorations
+            if each.strategy not in ("none", "replay")
         }
         files_met = {test.partition("::")[0] for test in self._met}
 
@@ -125,7 +136,7 @@ class Ledger:
             if test != OUTSIDE_TESTS and test not in self._met:
                 return whole and is_gone(test)
             if entry.kind in SCHEDULE_KINDS:
-                return test in searched and test in self._passed
+                return test in searched and test in self._passed and test not in self._failed
             if not race or entry.modules & self._unchecked_modules:
                 return False
             if test == OUTSIDE_TESTS:

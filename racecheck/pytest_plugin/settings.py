@@ -28,6 +28,7 @@ class Settings:
     schedules: int | None
     seconds: float | None
     seed: int | None
+    shards: int
     replay: str | None
     baseline: Path | None
     update_baseline: bool
@@ -84,6 +85,9 @@ def read_settings(config: pytest.Config) -> Settings:
         raise UsageError("--race-replay needs the token that a failing schedule printed")
     explore, replay = bool(options.value("race_explore")), options.value("race_replay") or None
     strict, update = bool(options.value("race_strict")), bool(options.given.get("race_update_baseline"))
+    shards = options.number("race_shards", int, "a whole number above 0") or 1
+    if shards > 1 and strategy == "dpor":
+        raise UsageError("--race-shards cannot split dpor, which has no seed; use auto, pct, pos or random")
     return Settings(
         race=bool(options.value("race")) or ((strict or update) and not explore and not replay),
         strict=strict,
@@ -95,6 +99,7 @@ def read_settings(config: pytest.Config) -> Settings:
         schedules=options.number("race_schedules", int, "a whole number above 0"),
         seconds=options.number("race_seconds", float, "a number of seconds above 0"),
         seed=options.number("race_seed", int, "a whole number", positive=False),
+        shards=1 if replay else shards,
         replay=replay,
         baseline=options.path("race_baseline"),
         update_baseline=update,

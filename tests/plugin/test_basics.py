@@ -96,6 +96,7 @@ def test_a_run_that_checks_nothing_says_so(project):
         ("--race-report=report.txt", "end its name in .json, .sarif or .html"),
         ("--race-report=racecheck-baseline.json", "a report would overwrite the baseline"),
         ("--race-baseline=missing.json", "missing.json; --race-update-baseline writes it"),
+        ("--race-shards=0", "--race-shards must be a whole number above 0"),
         ("--race-seconds=soon", "--race-seconds must be a number of seconds above 0, not 'soon'"),
     ],
 )

@@ -127,6 +127,16 @@ def test_an_entry_goes_when_the_last_of_its_tests_was_checked_without_it():
     assert baseline.updated([], lambda entry, test: test == "two").entries == []
 
 
+def test_a_rare_race_stays_while_its_functions_still_race():
+    common = race("hit", "reset")
+    baseline = baseline_of(
+        common, race(location="Counter.rare"), race("fixed", "hit", location="Counter.old")
+    )
+    assert [entry.location for entry in baseline.stale([common], lambda *_: True)] == ["Counter.old"]
+    kept = baseline.updated([common], lambda *_: True).entries
+    assert [entry.location for entry in kept] == ["Counter.rare", "Counter.hits"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_version_1_still_opens(tmp_path, encoding):
     (tmp_path / "b.json").write_text(STORED.read_text(), encoding=encoding, newline="\r\n")

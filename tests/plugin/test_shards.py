@@ -1,0 +1,48 @@
+import shlex
+
+TESTS = """
+import pytest
+from shop import Counter, together
+
+@pytest.fixture
+def order(request):
+    letters = []
+    yield letters
+    with open(f"{request.node.name}.log", "a") as log:
+        print("".join(letters), file=log)
+
+@pytest.mark.race_explore(schedules=31, strategy="random")
+@pytest.mark.parametrize("names", ["abc"])
+def test_orders(order, names):
+    together(*[lambda name=name: [order.append(name) for _ in range(6)] for name in names])
+
+class TestCount:
+    @pytest.mark.race_explore(schedules=900)
+    def test_count(self):
+        counter = Counter()
+        together(counter.hit, counter.hit)
+        assert counter.hits == 2
+
+def test_unmarked(): pass
+"""
+
+
+def test_shards_divide_the_budget_and_repeat_nothing(project):
+    run = project.write({"test_it.py": TESTS}).pytest("--race-shards=3", "-n2", plugins=["xdist"])
+    searches = {each["test"].rpartition("::")[2]: each for each in run.report["explorations"]}
+    assert run.outcomes.keys() == {*searches, "test_unmarked"}, run
+    orders = ["test_orders[abc]", "test_orders[abc-race-shard-2]", "test_orders[abc-race-shard-3]"]
+    assert [searches[name]["schedules"] for name in orders] == [11, 10, 10]
+    seen = [line for name in orders for line in (project.path / f"{name}.log").read_text().split()]
+    assert len(seen) == 31 and len(set(seen)) >= 28
+
+    counts = ["test_count", "test_count[race-shard-2]", "test_count[race-shard-3]"]
+    assert [searches[name]["strategy"] for name in counts] == ["auto", "pct", "pos"]
+    assert {run.outcomes[name] for name in counts} == {"failure"}
+    assert run.found() == [("test_count", "test_it.py:21")]
+
+    alone = project.pytest("--race-shards=3", "test_it.py::TestCount::test_count[race-shard-3]")
+    [finding] = alone.report["findings"]
+    replayed = project.pytest(*shlex.split(finding["cure"].splitlines()[-1])[1:])
+    assert replayed.outcomes == {"test_count": "failure"}, replayed
+    assert replayed.report["findings"][0]["schedule"] == finding["schedule"]
