@@ -1,7 +1,7 @@
 """Semaphores: an acquire follows the releases that it needed, so one with two permits is no mutex."""
 
-import sys
 import threading
+from sys import _getframe, maxsize
 from typing import Any
 
 from racecheck.shadow import _core
@@ -11,13 +11,13 @@ from racecheck.unmocked import __builtins__  # noqa: F401
 
 
 def _give(semaphore: threading.Semaphore, n: object = 1, *_: object, **__: object) -> None:
-    if isinstance(n, int) and _core.code_mark(sys._getframe(1).f_code) != Mark.BOOKKEEPING:
-        _core.give(semaphore, min(n, sys.maxsize // 2))
+    if isinstance(n, int) and _core.code_mark(_getframe(1).f_code) != Mark.BOOKKEEPING:
+        _core.give(semaphore, min(n, maxsize // 2))
 
 
 def _take(result: object, semaphore: threading.Semaphore, *_: object, **__: object) -> None:
     if result is True:
-        _core.take(semaphore, int(min(vars(semaphore)["_value"], sys.maxsize)))
+        _core.take(semaphore, int(min(vars(semaphore)["_value"], maxsize)))
 
 
 def _acquired(result: object, lock: object, *_: object, **__: object) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import _thread
-import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from sys import _getframe
+from threading import Thread, Timer  # by name, since tests mock them
 from types import CodeType, FrameType
 from typing import Any
 
@@ -30,7 +31,7 @@ class ThreadInfo:
     @classmethod
     def here(cls, name: str) -> ThreadInfo:
         frames: list[tuple[CodeType, int]] = []
-        frame: FrameType | None = sys._getframe(1)
+        frame: FrameType | None = _getframe(1)
         while frame and len(frames) < START_DEPTH:
             frames.append((frame.f_code, frame.f_lineno))
             frame = frame.f_back
@@ -38,7 +39,7 @@ class ThreadInfo:
 
 
 def _belongs_to_a_tool(function: object, owner: object) -> bool:
-    target = vars(owner).get("function") if isinstance(owner, threading.Timer) else function
+    target = vars(owner).get("function") if isinstance(owner, Timer) else function
     return str(getattr(target, "__module__", "")).startswith(TOOL_MODULES)
 
 
@@ -48,7 +49,7 @@ def _starter(real: Callable[..., Any]) -> Callable[..., Any]:
         if not args or not callable(function := args[0]):
             return real(*args, **keywords)
         owner = getattr(function, "__self__", None)
-        if not isinstance(owner, threading.Thread):
+        if not isinstance(owner, Thread):
             owner = None
         name = (
             vars(owner)["_name"]

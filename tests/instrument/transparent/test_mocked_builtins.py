@@ -66,7 +66,9 @@ def start_a_thread():
     return 1, True, b"x", b"y", event.wait()
 
 
-@pytest.mark.parametrize("target", ["os.fstat", "os.fspath", "stat.S_IFMT", "os.getpid", "time.time"])
+@pytest.mark.parametrize(
+    "target", ["os.fstat", "os.fspath", "stat.S_IFMT", "sys._getframe", "threading.Timer"]
+)
 def test_library_functions(target):
     with mock.patch(target) as mocked:
         assert synchronize() == (1, True, b"x", b"y", True)
@@ -85,3 +87,11 @@ def test_an_import_under_a_mock(target, tmp_path, monkeypatch):
     del sys.modules["late"]
     assert late.answer == 42
     mocked.assert_not_called()
+
+
+def test_a_real_thread_starts_while_its_class_is_mocked():
+    thread = threading.Thread(name="real")
+    with mock.patch("threading.Thread"):
+        thread.start()
+    thread.join()
+    assert thread.ident is not None
