@@ -104,7 +104,7 @@ class ExplorePlugin:
 
     def _begin(self, item: pytest.Item, marker: pytest.Mark | None) -> Runtime:
         try:
-            options = self._collector.shards.share(_within_timeout(self._options(marker)), item.nodeid)
+            options = self._collector.shards.share(_within_timeout(self._options(marker)), item)
         except UsageError as error:
             raise pytest.fail.Exception(f"racecheck: {error}", pytrace=False) from None
         if marker and hasattr(item, "function"):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
 _SUFFIX = re.compile(r"(?:\[race-shard-(\d+)\]|-race-shard-(\d+)(?=\]$))")
 # A schedule seeds the program's own `random` with the lower bits, which all shards share.
 SEED_STRIDE = 2**32
+PARAMETER = "_race_shard"
 SAMPLERS = ("pct", "pos", "pct", "random")
 
 
@@ -32,15 +32,14 @@ def shard_number(nodeid: str) -> int:
 class ShardPlugin:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._split: set[str] = set()
 
-    def share(self, options: Options, nodeid: str) -> Options:
+    def share(self, options: Options, item: pytest.Item) -> Options:
         """This item's part of the search. Only shard 1 is systematic; the others would repeat it."""
         from racecheck.explore.options import DEFAULT_SECONDS
 
-        if unsharded(nodeid) not in self._split:
+        if PARAMETER not in getattr(getattr(item, "callspec", None), "params", ()):
             return options
-        index, count = shard_number(nodeid) - 1, self._settings.shards
+        index, count = shard_number(item.nodeid) - 1, self._settings.shards
         seconds = options.seconds or (None if options.schedules else DEFAULT_SECONDS)
         samples = index and options.strategy == "auto"
         return replace(
@@ -51,29 +50,13 @@ class ShardPlugin:
             seed=(options.seed or 0) + index * SEED_STRIDE,
         )
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
-        made = yield
-        if not isinstance(made, list):
-            return made
-        return [shard for item in made for shard in self._shards_of(item)]
-
-    def _shards_of(self, item: Any) -> list[Any]:
-        if type(item) is not pytest.Function or not self._can_split(item):
-            return [item]
-        self._split.add(item.nodeid)
-        stem = f"{item.name[:-1]}-" if item.name.endswith("]") else f"{item.name}["
-        copies = [
-            pytest.Function.from_parent(
-                item.parent,
-                name=f"{stem}race-shard-{number}]",
-                callspec=getattr(item, "callspec", None),
-                fixtureinfo=item._fixtureinfo,
-                originalname=item.originalname,
-            )
-            for number in range(2, self._settings.shards + 1)
-        ]
-        return [item, *copies]
+    @pytest.hookimpl(trylast=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if self._can_split(metafunc.definition):
+            numbers = range(1, self._settings.shards + 1)
+            names = [pytest.HIDDEN_PARAM if number == 1 else f"race-shard-{number}" for number in numbers]
+            metafunc.fixturenames.append(PARAMETER)
+            metafunc.parametrize(PARAMETER, numbers, ids=names)
 
     def _can_split(self, item: pytest.Function) -> bool:
         marker = item.get_closest_marker("race_explore")
