@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import replace
+from types import FrameType
 
 from racecheck.detect.detector import detector
 from racecheck.errors import UsageError
@@ -54,6 +55,10 @@ def search_scenario(
             detector.findings()
 
     instrumenter.include(scenario)
+    if not instrumenter.is_instrumented(scenario):
+        raise UsageError(
+            f"the scenario of {subject} could not be instrumented, so a search would miss its state"
+        )
     with ExitStack() as cleanup:
         if races:
             detector.start()
@@ -75,17 +80,30 @@ def search_scenario(
         if search.failure and (token := result.findings[0].replay):
             found = result.findings[0]
             if isinstance(raced := search.failure.exception, _Raced):
-                found = replace(raced.finding, replay=token, cure=found.cure)
+                found = replace(raced.finding, severity="error", replay=token, cure=found.cure)
             forget_races()
-            result.findings[0] = replace(found, schedule=_every_step(search, body, token, label))
+            result.findings[0] = replace(found, schedule=_every_step(search, body, token, label, races))
     return result
 
 
 def _every_step(
-    search: Search, body: Callable[[], None], token: str, label: Labeller | None
+    search: Search,
+    body: Callable[[], None],
+    token: str,
+    label: Labeller | None,
+    races: Callable[[Finding], bool] | None,
 ) -> tuple[Step, ...]:
-    narrator = Narrator(label)
+    """Up to the first race that `races` accepts, give or take a step."""
+    raced_at = None
+
+    def watch(frame: FrameType) -> str:
+        nonlocal raced_at
+        if races and raced_at is None and any(map(races, detector.findings())):
+            raced_at = len(narrator.every_step()) + 1
+        return label(frame) if label else ""
+
+    narrator = Narrator(watch)
     narrator.runtime = runtime = search.control.begin(Replay(Token.parse(token).switches), narrator)
     runtime.call(body)
     search.control.end(runtime)
-    return narrator.every_step()
+    return narrator.every_step()[:raced_at]

@@ -24,4 +24,8 @@ def run(options: argparse.Namespace) -> int:
         (incident,) = incidents
         print(f"{incident.name}: {incident.title}\n\n{incident.description}")
         print(f"References: {', '.join(incident.references)}")
+        for version in incident.faulty:
+            if symptom := version.symptom or incident.symptom:
+                flag = "" if version is incident.faulty[0] else f" --version {version.name}"
+                print(f"\nracecheck reproduce {incident.name}{flag}\n  {symptom.seen_as}")
     return 0

@@ -37,7 +37,7 @@ def beside(reported: Sequence[GoStack], finding: Finding) -> Iterator[str]:
         theirs = [_without_folders(function) for function in stack.functions[:MOST_FRAMES]]
         access, functions = max(
             ours,
-            key=lambda each: (each[0].op in stack.role, len(words(theirs) & words(each[1][:MOST_FRAMES]))),
+            key=lambda each: (each[0].op in stack.role, _likeness(theirs, each[1][:MOST_FRAMES])),
         )
         ours.remove((access, functions))
         heading = f"In Go ({stack.role})" if stack.role else "In Go"
@@ -45,6 +45,11 @@ def beside(reported: Sequence[GoStack], finding: Finding) -> Iterator[str]:
         yield f"{heading:{width + 2}}  Here ({access.op} by {access.thread})"
         for go, python in zip_longest(theirs, functions[:MOST_FRAMES], fillvalue=""):
             yield f"  {_fitted(go) or '.':{width}}    {_fitted(python.replace('.<locals>', ''))}".rstrip()
+
+
+def _likeness(one: Iterable[str], other: Iterable[str]) -> float:
+    these, those = words(one), words(other)
+    return len(these & those) / max(1, len(these | those))
 
 
 def _without_folders(function: str) -> str:

@@ -24,6 +24,8 @@ def _handling(seen: Locals) -> str:
     old, new = seen["change"].old, seen["change"].new
     if isinstance(new, Pod) and new.node_name and not old:
         return f"learns that pod {new.name} is on node {new.node_name}"
+    if isinstance(old, Pod) and not old.node_name and not new:
+        return f"learns that pod {old.name} is no longer pending"
     return (
         f"handles the {'update' if old and new else 'arrival' if new else 'removal'} of {_named(new or old)}"
     )
@@ -32,6 +34,10 @@ def _handling(seen: Locals) -> str:
 def _patching(seen: Locals) -> str:
     if node_name := seen["fields"].get("nominated_node_name"):
         return f"writes the nomination of {_named(seen['target'])} to node {node_name} in its status"
+    if "message" in seen["fields"]:
+        return f"writes the failure of {_named(seen['target'])} in its status"
+    if "preempted" in seen["fields"]:
+        return f"marks {_named(seen['target'])} as preempted"
     return f"patches the {' and '.join(seen['fields'])} of {_named(seen['target'])}"
 
 
@@ -57,7 +63,9 @@ _WORDS: Mapping[str, Callable[[Locals], str]] = {
         f"starts a cycle for pod {seen['pod'].name}: refreshes the snapshot"
     ),
     "Cache.assume_pod": lambda seen: f"assumes pod {seen['pod'].name} on node {seen['pod'].node_name}",
-    "Cache.forget_pod": lambda seen: f"frees the room of pod {seen['pod'].name} on {seen['pod'].node_name}",
+    "Cache.forget_pod": lambda seen: (
+        f"frees the room of pod {seen['pod'].name} on node {seen['pod'].node_name}"
+    ),
     "Cache._remove": lambda seen: (
         f"expires the assumed pod {seen['pod'].name}, and frees its room" if "deadline" in seen else ""
     ),

@@ -76,42 +76,54 @@ def _renamed(text: str) -> str:
 
 
 def _shared_in(moments: Sequence[Moment], file: str) -> dict[int, str]:
+    """The writes to what threads share, and the reads that tell something new."""
     places, written = defaultdict[str, list[int]](list), set()
     for at, each in enumerate(moments):
         if each.step.file == file and (access := _ACCESS.match(each.step.action)):
             places[access[2]].append(at)
             if not access[1] and not each.step.function.endswith(".__init__"):
                 written.add(access[2])
-    shared = (name for name in written if len({moments[at].step.thread for at in places[name]}) > 1)
-    return {at: "" for name in shared for at in places[name]}
+    kept = {}
+    for name in written:
+        steps = [moments[at].step for at in places[name]]
+        if len({step.thread for step in steps}) == 1:
+            continue
+        told: set[str] = set()
+        for at, step, following in zip(places[name], steps, [*steps[1:], None], strict=True):
+            if not _is_read(step):
+                told.clear()
+            elif step.action in told or (following and _line_of(following) == _line_of(step)):
+                continue
+            told.add(step.action)
+            kept[at] = ""
+    return kept
 
 
-def _racing(moments: Sequence[Moment], finding: Finding) -> tuple[int, ...]:
-    """The closest two steps that fit the race's accesses."""
-    sides = [
-        [
-            at
+def _is_read(step: Step) -> bool:
+    access = _ACCESS.match(step.action)
+    return bool(access and access[1])
+
+
+def _line_of(step: Step) -> tuple[str, str, int]:
+    return step.thread, step.file, step.line
+
+
+def _racing(moments: Sequence[Moment], finding: Finding) -> list[int]:
+    """The last step that fits each side: the schedule ends with the race."""
+    # A line reads its way to the object, and may go on beyond it. The race is where it names the location.
+    field = "".join(re.findall(r"\w+", re.sub(r"\[[^]]*\]", "", finding.location))[-1:])
+    racing = []
+    for access in finding.accesses[:2]:
+        fitting = [
+            (field in found[2], at)
             for at, each in enumerate(moments)
-            if (each.step.thread, each.step.file, each.step.line) == (access.thread, access.file, access.line)
+            if _line_of(each.step) == (access.thread, access.file, access.line)
             and {frame.function for frame in access.stack} <= {*each.functions}
             and (found := _ACCESS.match(each.step.action))
             and bool(found[1]) == (access.op == "read")
         ]
-        for access in finding.accesses[:2]
-    ]
-    pairs = [(first, second) for first in sides[0] for second in sides[-1] if first < second]
-    if not pairs:
-        return ()
-    first, second = min(pairs, key=lambda pair: (pair[1], -pair[0]))
-    # A line reads its way to the object first: the race is on the line's access that names the location.
-    return _on_location(moments, sides[0], first, finding), _on_location(moments, sides[-1], second, finding)
-
-
-def _on_location(moments: Sequence[Moment], side: Sequence[int], near: int, finding: Finding) -> int:
-    field = re.findall(r"\w+", re.sub(r"\[[^]]*\]", "", finding.location))[-1:]
-    on_line = [at for at in side if abs(at - near) < 4]
-    named = [at for at in on_line if field and field[0] in moments[at].step.action.partition(":")[0]]
-    return max(named or on_line)
+        racing += [max(fitting)[1]] if fitting else []
+    return racing
 
 
 def _rows(moments: Sequence[Moment], details: dict[int, str]) -> Iterator[Step]:
@@ -134,7 +146,7 @@ def _rows(moments: Sequence[Moment], details: dict[int, str]) -> Iterator[Step]:
         if told and common and step.thread != last:
             told.insert(0, Step(step.thread, f"(still {moment.doings[0]})"))
         for row in told:
-            yield replace(row, switch=preemption)
+            yield replace(row, switch="" if preemption == f"{step.thread} is preempted" else preemption)
             last, preemption = step.thread, ""
 
 

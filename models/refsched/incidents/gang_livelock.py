@@ -5,8 +5,8 @@ others again. Pods behind the group are never tried.
 Mitigation: back the whole group off after a failure. Upstream offers that as an option, off by default.
 """
 
+import threading
 from collections.abc import Mapping
-from queue import SimpleQueue
 from typing import Any
 
 from refsched import PodGroup, QueuedPodInfo, make_node, make_pod
@@ -16,7 +16,7 @@ from refsched.incidents._staging import only
 from refsched.plugins.coscheduling import Coscheduling
 from refsched.scheduler.algorithm import Attempt
 
-ROUNDS = 4
+ROUNDS = 3
 
 
 class OldestFirst(Coscheduling):
@@ -36,19 +36,21 @@ def scenario(version: Version) -> None:
     bystander = make_pod("bystander", creation_timestamp=1.0)
     nodes = [make_node(name, cpu=cpu) for name, cpu in zip("abcd", (6, 2, 2, 2), strict=True)]
     group = PodGroup(name="gang", min_member=3, min_resources={"cpu": 12_000})
-    tried: SimpleQueue[str] = SimpleQueue()
+    tried: list[str] = []
+    # A gang that retries for ever never lets the scheduler go idle, so attempts are counted instead.
+    is_decided = threading.Event()
 
     def on_attempt(attempt: Attempt) -> None:
-        tried.put(attempt.pod.name)
+        tried.append(attempt.pod.name)
+        is_starved = bystander.name not in tried and len(tried) > ROUNDS * len(members)
+        if is_starved or bystander.name in tried:
+            is_decided.set()
+        assert not is_starved, f"the gang was tried {len(tried)} times in no time, and pod bystander not once"
 
     cluster = [*nodes, group, *members, bystander]
     configuration = only("Coscheduling", "NodeResourcesFit")
     with version.scheduler(cluster, configuration, parallelism=1, on_attempt=on_attempt):
-        # A gang that retries for ever never lets the scheduler go idle, so attempts are counted instead.
-        patience = ROUNDS * len(members)
-        assert any(tried.get() == bystander.name for _ in range(patience)), (
-            f"the gang was tried {patience} times with no time passing, and pod bystander not once"
-        )
+        is_decided.wait()
 
 
 INCIDENT = Incident(

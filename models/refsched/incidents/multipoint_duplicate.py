@@ -1,7 +1,7 @@
 """The loop that expands multiPoint deletes from the ordered set that it ranges over. Go fixes the length of
 the range at the start and reads the live array, so one plugin is skipped and the last is seen again. Both
-copies then normalise one list of scores at once, and no pod is scheduled: the plugin "returns an invalid
-score".
+copies then normalise one list of scores at once. In v1.24 both also weight it, and no pod is scheduled: the
+plugin "returns an invalid score".
 
 Fix: range over a copy.
 """

@@ -1,6 +1,6 @@
 """The failure handler and the queue's Update both hand an entry to the queue and then read its PodInfo for
 the nominator. By then the pod handler may have updated it, or the next attempt may have popped it, failed
-and replaced it.
+and replaced it. The scenario has the second, which outlived the first fix.
 
 Fix: hold the queue's locks across the nominator's calls, and read what is needed before requeueing.
 """

@@ -88,4 +88,5 @@ def _match(match: Match, *, is_best: bool) -> Iterator[str]:
         yield "  The frames fit, but the cause may be another."
     if is_best:
         yield from ["", *textwrap.indent(incident.description, "  ").splitlines()]
+        yield from ["", f"  To see it happen: racecheck reproduce {incident.name}"]
     yield ""
