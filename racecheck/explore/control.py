@@ -10,6 +10,7 @@ import subprocess  # noqa: F401  # so that its C half is there to intercept
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 from typing import Any, ClassVar, Self
 
@@ -25,6 +26,7 @@ from racecheck.explore.watchdog import Watchdog
 from racecheck.shadow import _core
 
 DEFAULT_SKIP = 1.0
+_NAMERS: tuple[Any, ...] = (ThreadPoolExecutor, threading)  # They number what they make, from 0 and from 1.
 
 
 class Control:
@@ -58,7 +60,7 @@ class Control:
         self.excepthook = threading.excepthook
         self._hooks = Hooks()
         self.watchdog = Watchdog(self)
-        self._thread_counter = vars(threading)["_counter"]
+        self._name_counters = [vars(owner)["_counter"] for owner in _NAMERS]
         self._left_threads = self._first_left_threads = False
         self._outer: Control | None = None
 
@@ -98,7 +100,8 @@ class Control:
             self._hooks.remove()
             if self.random_state:
                 random.setstate(self.random_state)
-            vars(threading)["_counter"] = self._thread_counter
+            for owner, counter in zip(_NAMERS, self._name_counters, strict=True):
+                owner._counter = counter
             Control.current = self._outer
         if self.interrupt and error is None:
             raise self.interrupt
@@ -123,7 +126,8 @@ class Control:
             self.threads_begin()
         self.schedules += 1
         self.excepthook = threading.excepthook
-        vars(threading)["_counter"] = itertools.count(1).__next__
+        for first, owner in enumerate(_NAMERS):
+            owner._counter = itertools.count(first).__next__
         self.runtime = active.runtime = Runtime(self, strategy, dormant, listener)
         return self.runtime
 

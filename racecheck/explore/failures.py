@@ -14,6 +14,8 @@ from racecheck.findings.model import Access, Kind
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
 
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+
 
 def raised(runtime: Runtime, task: Task, error: BaseException) -> Failure:
     access = describe_stack("raise", task.name, [*walk_tb(error.__traceback__)][::-1])
@@ -40,7 +42,9 @@ def stuck(runtime: Runtime, kind: Kind) -> Failure:
     )
     message = f"{opening}: " + "; ".join(sentence for sentence, _ in waits)
     accesses = tuple(access for _, access in waits)
-    culprit = next((access for access in accesses if access.op != "join"), accesses[0])
+    culprit = min(
+        accesses, key=lambda each: (os.path.dirname(each.file) == _STANDARD_LIBRARY, each.op == "join")
+    )
     return Failure(kind, _where(culprit), message, (kind,), accesses)
 
 

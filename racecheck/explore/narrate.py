@@ -165,7 +165,7 @@ class Narrator:
 
     def describe(self, index: int) -> str:
         """The last step at or before `index`."""
-        step = next((row.step for row in reversed(self._rows) if row.index <= index), None)
+        step = next((row.step for row in reversed(self._rows) if row.index <= index and row.step.file), None)
         return f"{step.thread} {step.action} ({step.file}:{step.line})" if step else "the start of the test"
 
     def every_step(self) -> tuple[Step, ...]:

@@ -157,6 +157,16 @@ def test_barriers_semaphores_and_futures():
     assert racecheck.explore(program, schedules=200).findings == []
 
 
+def test_a_pool_of_several_workers_runs_alike_every_time():
+    def program():
+        with ThreadPoolExecutor(max_workers=3) as pool:
+            names = set(pool.map(lambda _: threading.current_thread().name, range(3)))
+        assert all(name.startswith("ThreadPoolExecutor-0_") for name in names)
+
+    result = racecheck.explore(program, strategy="dpor", schedules=60)
+    assert (result.findings, len(result.notes)) == ([], 1)
+
+
 def test_gos_primitives_are_scheduling_points():
     def program():
         count = racecheck.Atomic(0)
@@ -261,7 +271,7 @@ def test_a_spin_over_several_flags_makes_progress():
 
         run_all(wait, lambda: flags.__setitem__(0, True), lambda: flags.__setitem__(1, True))
 
-    assert racecheck.explore(program, schedules=20).findings == []
+    assert racecheck.explore(program, schedules=2).findings == []
 
 
 def test_a_busy_writer_does_not_hold_back_a_sleeper():

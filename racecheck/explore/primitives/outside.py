@@ -17,7 +17,7 @@ from typing import Any
 from racecheck.explore import _native
 from racecheck.explore.events import READ, WRITE
 from racecheck.explore.primitives.hooks import Function, Hooks, active
-from racecheck.explore.stacks import position, serves_pytest
+from racecheck.explore.stacks import library_call, position, serves_pytest
 from racecheck.explore.tasks import CONCURRENT, DORMANT, OFF, SOLO
 from racecheck.shadow import _core
 
@@ -31,6 +31,7 @@ def install(hooks: Hooks) -> None:
     waits_outside = [
         (os, "fork forkpty posix_spawn posix_spawnp system", "starts a process"),
         (sys.modules.get("_posixsubprocess"), "fork_exec", "starts a process"),
+        (os, "pipe pipe2", "opens a pipe"),
         (select, "select", "waits for I/O"),
         (_socket.socket, "_accept connect connect_ex recv recv_into recvfrom recvfrom_into", "uses a socket"),
         (getattr(select, "epoll", None), "poll", "waits for I/O"),
@@ -51,7 +52,9 @@ def install(hooks: Hooks) -> None:
 
 def _leaves_control(doing: str, real: Function) -> Function:
     def call(*args: object, **keywords: object) -> Any:
-        active.runtime.leaves_control(f"it {doing}, at {position(sys._getframe())}")
+        frame = sys._getframe()
+        inside = f" in {name}()" if (name := library_call(frame)) else ""
+        active.runtime.leaves_control(f"it {doing}{inside}, at {position(frame)}")
         return real(*args, **keywords)
 
     return call

@@ -6,6 +6,8 @@ import _thread
 import contextvars
 import sys
 import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ from racecheck.explore.events import SYNC
 from racecheck.explore.primitives.hooks import Function, Hooks, active
 from racecheck.explore.stacks import position
 from racecheck.explore.tasks import DORMANT, SOLO
+from racecheck.shadow import _core
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
@@ -30,6 +33,7 @@ def install(hooks: Hooks) -> None:
     hooks.attribute(threading.Thread, "start", _start)
     hooks.attribute(threading.Thread, "join", _join)
     hooks.attribute(threading.Thread, "is_alive", _is_alive)
+    hooks.attribute(ThreadPoolExecutor, "__init__", _make_pool)
     hooks.builtin(_thread, "start_new_thread start_new start_joinable_thread", DORMANT, _start_bare)
     hooks.builtin(_thread, "get_ident", SOLO, lambda real: lambda: active.runtime.current.ident)
     hooks.builtin(_thread, "_count", DORMANT, _count)
@@ -135,6 +139,21 @@ def _is_alive(real: Function) -> Function:
         return not task.done
 
     return is_alive
+
+
+class _InStartingOrder(set[threading.Thread]):
+    def __iter__(self) -> Iterator[threading.Thread]:
+        return iter(sorted(super().__iter__(), key=lambda thread: thread.ident or 0))
+
+
+def _make_pool(real: Function) -> Function:
+    """A pool joins its workers in the order of their addresses, which no two runs share."""
+
+    def order_workers(error: object, pool: Any, *_: object, **__: object) -> None:
+        if error is None and _native.level():
+            pool._threads = _InStartingOrder()
+
+    return _core.around(real, None, order_workers, True)
 
 
 def _count(real: Function) -> Function:
