@@ -18,7 +18,11 @@ from racecheck.unmocked import __builtins__  # noqa: F401
 
 ENDED = 1
 START_DEPTH = 10
+MAX_START_STACKS = 1000
 TOOL_MODULES = ("pytest_timeout", "execnet")  # Their threads run none of the user's code.
+
+# A hundred thousand threads started by one loop share one stack.
+_start_stacks: dict[tuple[tuple[int, int], ...], tuple[tuple[CodeType, int], ...]] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +39,10 @@ class ThreadInfo:
         while frame and len(frames) < START_DEPTH:
             frames.append((frame.f_code, frame.f_lineno))
             frame = frame.f_back
-        return cls(name, tuple(frames))
+        if len(_start_stacks) > MAX_START_STACKS:
+            _start_stacks.clear()
+        key = tuple((id(code), line) for code, line in frames)
+        return cls(name, _start_stacks.setdefault(key, tuple(frames)))
 
 
 def _belongs_to_a_tool(function: object, owner: object) -> bool:

@@ -19,7 +19,15 @@ void channel_release(PyObject *object, uint64_t key, bool counted)
     Cell *cell = need_cell(shadow, object, channel_key(key));
     cell->channel = true;
     cell->unreceived += counted;
-    publish(thread, &cell->published);
+    if (cell->published)
+        clock_join(&cell->published, thread->clock, true);
+    else
+        cell->published = clock_share(thread->clock);
+    if (cell->released_by != thread->slot && cell->released_at > RELAXED(floor_time))
+        clock_advance(&cell->published, cell->released_by, cell->released_at, true);
+    cell->released_by = thread->slot;
+    cell->released_at = RELAXED(thread->time);
+    SET_RELAXED(thread->time, thread->released = cell->released_at + 1);
     close_shadow(object);
 }
 
@@ -32,12 +40,15 @@ bool channel_acquire(PyObject *object, uint64_t key, bool counted)
     if (!shadow)
         return false;
     Cell *cell = find_cell(shadow, channel_key(key));
-    bool found = cell && cell->published;
+    bool found = cell && cell->released_at;
     if (found) {
         clock_join(&thread->clock, cell->published, true);
+        if (cell->released_by != thread->slot && cell->released_at > RELAXED(floor_time))
+            clock_advance(&thread->clock, cell->released_by, cell->released_at, true);
         if (counted && cell->unreceived && !--cell->unreceived) {
             clock_drop(cell->published);
             cell->published = NULL;
+            cell->released_at = 0;
         }
     }
     close_shadow(object);

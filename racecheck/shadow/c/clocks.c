@@ -1,6 +1,8 @@
 /* Vector clocks, shared until one holder changes its own. NULL is the clock that knows nothing. */
 #include "core.h"
 
+#define WORTH_SHARING 32
+
 _Atomic uint64_t floor_time;
 
 Clock *clock_share(Clock *clock)
@@ -56,7 +58,15 @@ static Clock *make_writable(Clock **clock, uint32_t size)
     return *clock = copy;
 }
 
-void clock_join(Clock **into, const Clock *from, bool hard)
+static bool covers(const Clock *clock, const Clock *other)
+{
+    for (uint32_t slot = size_above_floor(other); slot--;)
+        if (other->of[slot].hard > known(clock, slot).hard || other->of[slot].soft > known(clock, slot).soft)
+            return false;
+    return true;
+}
+
+void clock_join(Clock **into, Clock *from, bool hard)
 {
     uint32_t size = size_above_floor(from), slot = 0;
     /* Most joins bring no news, and must not cost a copy. */
@@ -67,6 +77,12 @@ void clock_join(Clock **into, const Clock *from, bool hard)
     }
     if (slot == size)
         return;
+    /* Thousands of threads that leave one barrier need one clock between them. */
+    if (hard && size > WORTH_SHARING && covers(from, *into)) {
+        clock_drop(*into);
+        *into = clock_share(from);
+        return;
+    }
     Known *ours = make_writable(into, size)->of;
     for (; slot < size; slot++) {
         ours[slot].soft = Py_MAX(ours[slot].soft, from->of[slot].soft);

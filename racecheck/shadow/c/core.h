@@ -146,13 +146,13 @@ static inline Known known(const Clock *clock, uint32_t slot)
 }
 Clock *clock_share(Clock *clock);
 void clock_drop(Clock *clock);
-void clock_join(Clock **into, const Clock *from, bool hard);
+void clock_join(Clock **into, Clock *from, bool hard);
 void clock_advance(Clock **clock, uint32_t slot, uint64_t time, bool hard);
 
 /* threads.c */
 
 #define MAX_HELD 16
-#define CONTEXT_CACHE 512
+#define CONTEXT_CACHE 256
 
 typedef struct { void *lock; uint64_t serial; uint32_t context, depth; bool shared, loose; } Held;
 typedef struct { uint64_t hash; uint32_t context; } CachedContext;
@@ -231,7 +231,12 @@ typedef struct {
     Clock *published; /* what the last writer knew; for a channel, what was released into it */
     uint32_t count;
     uint32_t capacity : 30, raced : 1, channel : 1;
-    union { Record few[2]; Record *many; uint64_t unreceived; };
+    union {
+        Record few[2];
+        Record *many;
+        /* The last release is kept beside `published`, which can then be its thread's clock and not a copy. */
+        struct { uint64_t unreceived, released_at; uint32_t released_by; };
+    };
 } Cell;
 
 /* A racy read that a later write may turn out to depend on. */

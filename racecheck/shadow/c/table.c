@@ -207,7 +207,7 @@ Cell *find_cell(Shadow *shadow, uint64_t key)
 static bool is_spent(Cell *cell)
 {
     if (cell->channel)
-        return !cell->published && !cell->unreceived;
+        return !cell->published && !cell->unreceived && !cell->released_at;
     Record *records = records_of(cell);
     for (uint32_t index = 0; index < cell->count; index++)
         if (records[index].time > RELAXED(floor_time))
