@@ -5,14 +5,14 @@ others again. Pods behind the group are never tried.
 Mitigation: back the whole group off after a failure. Upstream offers that as an option, off by default.
 """
 
-import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from refsched import PodGroup, QueuedPodInfo, make_node, make_pod
 from refsched.framework.handle import Handle
 from refsched.incidents._record import Incident, Signature, Symptom, Version
-from refsched.incidents._staging import only
+from refsched.incidents._staging import only, settle
 from refsched.plugins.coscheduling import Coscheduling
 from refsched.scheduler.algorithm import Attempt
 
@@ -31,26 +31,31 @@ class BackingOff(OldestFirst):
         super().__init__({**args, "podGroupBackoffSeconds": 10}, handle)
 
 
+class BystanderTriedError(Exception):
+    """Ends a run that has gone well. The gang may well go round for ever, so it cannot be waited out."""
+
+
 def scenario(version: Version) -> None:
     members = [make_pod(f"member-{index}", cpu=4, group="gang") for index in range(3)]
     bystander = make_pod("bystander", creation_timestamp=1.0)
     nodes = [make_node(name, cpu=cpu) for name, cpu in zip("abcd", (6, 2, 2, 2), strict=True)]
     group = PodGroup(name="gang", min_member=3, min_resources={"cpu": 12_000})
     tried: list[str] = []
-    # A gang that retries for ever never lets the scheduler go idle, so attempts are counted instead.
-    is_decided = threading.Event()
 
     def on_attempt(attempt: Attempt) -> None:
+        if attempt.pod.name == bystander.name:
+            raise BystanderTriedError
         tried.append(attempt.pod.name)
-        is_starved = bystander.name not in tried and len(tried) > ROUNDS * len(members)
-        if is_starved or bystander.name in tried:
-            is_decided.set()
-        assert not is_starved, f"the gang was tried {len(tried)} times in no time, and pod bystander not once"
+        assert len(tried) <= ROUNDS * len(members), (
+            f"the gang was tried {len(tried)} times with no time passing, and pod bystander not once"
+        )
 
     cluster = [*nodes, group, *members, bystander]
     configuration = only("Coscheduling", "NodeResourcesFit")
-    with version.scheduler(cluster, configuration, parallelism=1, on_attempt=on_attempt):
-        is_decided.wait()
+    scheduler = version.scheduler(cluster, configuration, parallelism=1, on_attempt=on_attempt)
+    with suppress(BystanderTriedError), scheduler:
+        settle(scheduler)
+        raise AssertionError("the scheduler went idle without trying pod bystander")
 
 
 INCIDENT = Incident(

@@ -5,7 +5,8 @@ and replaced it. The scenario has the second, which outlived the first fix.
 Fix: hold the queue's locks across the nominator's calls, and read what is needed before requeueing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from racecheck import Atomic
 from refsched import (
@@ -19,6 +20,7 @@ from refsched import (
     make_node,
     make_pod,
 )
+from refsched.framework.handle import Handle
 from refsched.incidents._frames import ENTRY_UPDATE, FAILURE_HANDLER, NOMINATOR
 from refsched.incidents._record import Incident, Signature, Symptom, Version
 from refsched.incidents._staging import only, settle
@@ -47,7 +49,8 @@ class ReadingAfterRequeue(Cycles):
 class Quota(Plugin):
     """Runs out while the first attempt is binding, and so turns the second away at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, args: Mapping[str, Any], handle: Handle) -> None:
+        super().__init__(args, handle)
         self.is_spent = Atomic(False)
 
     def pre_filter(self, state: CycleState, pod: Pod, nodes: Sequence[NodeInfo]) -> Status | None:
