@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import replace
 from itertools import islice
+from os import getpid
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -37,6 +38,7 @@ class Collector:
         self._news = Parcel()
         self._pending: dict[str, Parcel] = {}
         self._modules_told = 0
+        self._process = getpid()
 
     @property
     def counts(self) -> Counter[str]:
@@ -79,9 +81,10 @@ class Collector:
         ignored = bool(item and item.get_closest_marker("race_ignore"))
         return self.judge.judge(replace(finding, test=unsharded(item.nodeid) if item else None), ignored)
 
-    def _take_news(self, pending: Parcel) -> Parcel:
+    def _take_news(self, pending: Parcel | None) -> Parcel:
         news, self._news = self._news, Parcel()
-        news.findings, news.explorations = pending.findings, pending.explorations
+        if pending:
+            news.findings, news.explorations = pending.findings, pending.explorations
         if len(instrumenter.instrumented) != self._modules_told:
             news.instrumented = dict(
                 islice(instrumenter.instrumented.copy().items(), self._modules_told, None)
@@ -95,7 +98,7 @@ class Collector:
         """All that is still untold, even of a test that was cut short."""
         if instrumenter.instrumented or self.settings.race:
             instrumenter.account_for_other_loaders()
-        news = self._take_news(Parcel())
+        news = self._take_news(None)
         while self._pending:
             pending = self._pending.popitem()[1]
             news.strays += pending.findings
@@ -121,16 +124,27 @@ class Collector:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         # A race in setup waits for the call, so that the test still runs.
-        if call.when == "setup" and call.excinfo is None:
-            pending = Parcel()
-        else:
-            pending = self._pending.pop(item.nodeid, Parcel())
-        errors = [each for each in pending.findings if each.severity == "error" and not each.accepted_by]
-        known = [each for each in pending.findings if each.kind in SCHEDULE_KINDS and each.accepted_by]
-        text = terminal.render_findings(errors, self.width) if errors else ""
-        # A failure of its own, rather than a changed outcome, so that xfail, -x and --lf all apply.
+        waits = call.when == "setup" and call.excinfo is None
+        pending = None if waits else self._pending.pop(item.nodeid, None)
+        text, fails = self._decide(item, call, pending.findings) if pending else ("", False)
+        report = yield
+        if text and not (fails and text in report.longreprtext):
+            report.sections.append(("racecheck", text))
+        # In the process that reports, the rest of the news can wait for the end.
+        if (pending or self.is_worker or getpid() != self._process) and (news := self._take_news(pending)):
+            vars(report)["racecheck"] = news.pack(self.config.rootpath)
+        return report
+
+    def _decide(
+        self, item: pytest.Item, call: pytest.CallInfo[None], findings: list[Finding]
+    ) -> tuple[str, bool]:
+        """The errors as text, and whether they became the call's failure."""
+        errors = [each for each in findings if each.severity == "error" and not each.accepted_by]
+        known = [each for each in findings if each.kind in SCHEDULE_KINDS and each.accepted_by]
+        text = terminal.render_findings(errors, self.width)
         fails = bool(text) and (call.excinfo is None or call.excinfo.errisinstance(pytest.skip.Exception))
         if fails:
+            # A failure of its own, rather than a changed outcome, so that xfail, -x and --lf all apply.
             call.excinfo = _raised(lambda: pytest.fail(text, pytrace=False))
             # A `TestCase` keeps its outcomes on the item, where a skip would override ours.
             if kept := vars(item).get("_excinfo"):
@@ -139,12 +153,7 @@ class Collector:
             # The search ended at this schedule, so the test has not passed either.
             reason = f"racecheck: {known[0].kind} accepted by the {known[0].accepted_by[0]}"
             call.excinfo = _raised(lambda: pytest.xfail(reason))
-        report = yield
-        if text and not (fails and text in report.longreprtext):
-            report.sections.append(("racecheck", text))
-        if news := self._take_news(pending):
-            vars(report)["racecheck"] = news.pack(self.config.rootpath)
-        return report
+        return text, fails
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not self.is_worker:
@@ -157,14 +166,15 @@ class Collector:
         node.workerinput["racecheck_width"] = self.width
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        self.counts["crashes"] += error is not None
         if packed := getattr(node, "workeroutput", {}).pop("racecheck", None):
             self.ledger.take(Parcel.unpack(packed, self.config.rootpath))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str) -> None:
         self.note(f"WARNING: a worker crashed in {crashitem}, which was therefore not checked")
-        self.counts["unfinished"] += 1
+        self.counts.update(["unfinished", "crashes_in_tests"])
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self.is_worker:

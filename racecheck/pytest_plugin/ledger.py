@@ -164,6 +164,8 @@ class Ledger:
             remarks.append(f"{counted(counts['unthreaded'], 'test')} started no thread and ran once")
         if counts["parents"]:
             remarks.append(f"{counted(counts['parents'], 'test')} started processes, which were not checked")
+        if counts["crashes"] > counts["crashes_in_tests"]:
+            remarks.append("WARNING: a worker crashed outside any test; races that it saw there are lost")
         if stopped:
             remarks.append("not every test ran to its end")
         return remarks

@@ -39,12 +39,10 @@ def _is_in(item: pytest.Item | None, frames: Iterable[Frame]) -> bool:
     return _function(getattr(item, "function", None)) in _functions(frames)
 
 
-def _user_threads() -> list[threading.Thread]:
-    def belongs_to_a_tool(thread: threading.Thread) -> bool:
-        target = vars(thread).get("_target") or vars(thread).get("function")
-        return str(getattr(target, "__module__", "")).startswith((*POOLS, "pytest_timeout"))
-
-    return [thread for thread in _running_threads() if not belongs_to_a_tool(thread)]
+def _starter(thread: threading.Thread, last_test: pytest.Item | None) -> pytest.Item | None:
+    target = vars(thread).get("_target") or vars(thread).get("function")
+    shared = str(getattr(target, "__module__", "")).startswith((*POOLS, "pytest_timeout"))
+    return None if shared or isinstance(thread, vars(threading)["_DummyThread"]) else last_test
 
 
 class Origins:
@@ -59,7 +57,10 @@ class Origins:
 
     def look_at_threads(self, after: pytest.Item | None) -> None:
         """Call this between tests: a thread that was not there the last time was left by that test."""
-        self._starters = {thread: self._starters.get(thread, after) for thread in _user_threads()}
+        self._starters = {
+            thread: self._starters[thread] if thread in self._starters else _starter(thread, after)
+            for thread in _running_threads()
+        }
         self._leftovers = {thread.name: item for thread, item in self._starters.items() if item}
 
     def wait_for_leftovers(self) -> list[str]:
@@ -69,10 +70,10 @@ class Origins:
             [t for t, item in self._starters.items() if item],
         )
         for thread in threads:
-            if not thread.daemon:
+            if not thread.daemon and thread.is_alive():
                 threading.Thread.join(thread, max(0, deadline - _clock()))
         running = _running_threads()
-        return [thread.name for thread in threads if thread in running and type(thread) is not _FOREIGN]
+        return [thread.name for thread in threads if thread in running]
 
     def attribute(self, finding: Finding, running: pytest.Item | None) -> tuple[Finding, pytest.Item | None]:
         """The finding with its origin, and the test that it belongs to."""
@@ -108,6 +109,3 @@ class Origins:
         if modules:
             return f"It involves code run at the import of {short_path(modules[0])}."
         return "" if running else "It happened outside any test."
-
-
-_FOREIGN = vars(threading)["_DummyThread"]

@@ -31,19 +31,21 @@ class Parcel:
     def pack(self, root: Path) -> str:
         """JSON, since xdist cannot send every string; and relative, since a worker may be elsewhere."""
         parcel = self._with_paths(partial(relative_to, root))
-        return dumps(vars(parcel), default=asdict)
+        return dumps({key: value for key, value in vars(parcel).items() if value}, default=asdict)
 
     @classmethod
     def unpack(cls, text: str, root: Path) -> Parcel:
         data = loads(text)
         for key in ("findings", "strays"):
-            data[key] = [Finding.from_json(each) for each in data[key]]
-        searches = (Exploration(**each) for each in data["explorations"])
+            data[key] = [Finding.from_json(each) for each in data.get(key, ())]
+        searches = (Exploration(**each) for each in data.get("explorations", ()))
         data["explorations"] = [replace(each, notes=tuple(each.notes)) for each in searches]
-        data["counts"] = Counter(data["counts"])
+        data["counts"] = Counter(data.get("counts"))
         return cls(**data)._with_paths(partial(absolute_under, root))
 
     def _with_paths(self, convert: partial[str]) -> Parcel:
+        if not (self.findings or self.strays or self.instrumented):
+            return self
         return replace(
             self,
             findings=[each.with_paths(convert) for each in self.findings],

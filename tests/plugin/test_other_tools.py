@@ -212,6 +212,15 @@ def test_a_test_that_mocks_or_moves_the_world(project):
         monkeypatch.chdir(tmp_path)
         twice("miss")
 
+    def test_autospec():
+        import multiprocessing, subprocess
+        with mock.patch("subprocess.Popen", autospec=True) as popen:
+            subprocess.Popen(["true"])
+        popen.assert_called_once_with(["true"])
+        with mock.patch.object(multiprocessing.Process, "start", autospec=True) as start:
+            (process := multiprocessing.Process()).start()
+        start.assert_called_once_with(process)
+
     def test_json(monkeypatch):
         monkeypatch.setattr("json.dumps", mock.Mock())
         monkeypatch.setattr("json.loads", mock.Mock())
@@ -219,7 +228,7 @@ def test_a_test_that_mocks_or_moves_the_world(project):
         twice("finish")
     """
     run = project.write({"test_it.py": source}).pytest("--race", "--race-update-baseline")
-    assert len(run.found("accepted")) == 3, run
+    assert (run.status, len(run.found("accepted"))) == (0, 3), run
     functions = [entry["functions"] for entry in project.read_json("racecheck-baseline.json")["baseline"]]
     assert functions == [["shop:Counter.finish"], ["shop:Counter.hit"], ["shop:Counter.miss"]]
     assert project.pytest("--race-strict").status == 0

@@ -76,4 +76,5 @@ def test_a_workers_crash_loses_only_the_test_that_it_was_running(project):
     assert run.report["instrumented"] == ["only_here", "shop", "test_it"]
     assert run.report["notes"][0] == "3 of 3 tests started threads"
     assert run.says("a worker crashed in test_it.py::test_crashes, which was therefore not checked")
+    assert not run.says("crashed outside any test")
     assert run.out.count("= racecheck =") == 1
