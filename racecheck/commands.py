@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 
+from racecheck.errors import UsageError
 from racecheck.findings.model import Exploration, Finding, Report, Step
 from racecheck.report import files
 
@@ -69,6 +70,7 @@ def search(
     subject: str,
     replay_command: Callable[[str], str],
     focus: Container[str] = (),
+    include: Iterable[Callable[..., object]] = (),
     races: Callable[[Finding], bool] | None = None,
     label: Callable[[FrameType], str] | None = None,
     schedules: int | None = None,
@@ -81,11 +83,20 @@ def search(
     `subject` names the scenario, and ties tokens to it. Schedules are sampled, mostly by stalling
     threads inside the files and qualified names in `focus`. A race that `races` accepts fails its
     schedule. The finding has every step up to the failure, and each action starts with what `label` made
-    of its innermost frame, and a colon.
+    of its innermost frame, and a colon. The functions in `include` must be instrumented, wherever they are.
     """
     from racecheck.explore.options import Options
     from racecheck.explore.scenario import search_scenario
+    from racecheck.instrument.session import instrumenter
 
+    for function in include:
+        if not instrumenter.is_instrumented(function):
+            instrumenter.include(function)
+        if not instrumenter.is_instrumented(function):
+            raise UsageError(
+                f"{function.__qualname__} could not be instrumented, so its races would be missed."
+                " Define it in a .py file that has not changed since it was imported"
+            )
     options = Options("pct", schedules, seconds, seed, replay)
     result = search_scenario(
         scenario,
