@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from refsched.api.objects import Pod
@@ -36,17 +36,17 @@ def observed(method: Callable[..., Any], plugin: str, point: str, observer: Obse
     def call(*arguments: Any) -> Any:
         first, last = arguments[0], arguments[-1]
         if isinstance(first, QueuedPodInfo | Pod):
-            started = PluginCall(plugin, point, first if isinstance(first, Pod) else first.pod, None, None)
+            pod, node, state = first if isinstance(first, Pod) else first.pod, None, None
         else:
             node = last.name if isinstance(last, NodeInfo) else last if isinstance(last, str) else None
-            started = PluginCall(plugin, point, arguments[1], node, first)
-        observer(started)
+            pod, state = arguments[1], first
+        observer(PluginCall(plugin, point, pod, node, state))
         try:
             result = method(*arguments)
         except Exception as error:
-            observer(replace(started, ended=True, result=error))
+            observer(PluginCall(plugin, point, pod, node, state, True, error))
             raise
-        observer(replace(started, ended=True, result=result))
+        observer(PluginCall(plugin, point, pod, node, state, True, result))
         return result
 
     return call
