@@ -295,6 +295,7 @@ class Framework:
     def run_unreserve_plugins(self, state: CycleState, pod: Pod, node_name: str) -> None:
         for _, method in reversed(self._unreserve):
             _call(method, state, pod, node_name)
+        self.handle.waiting_pods.rolling_back.delete(pod.uid)
 
     def run_permit_plugins(self, state: CycleState, pod: Pod, node_name: str) -> WaitingPod | Status | None:
         """A pod that has to wait is registered before this returns, so no later Allow can miss it."""
@@ -312,6 +313,8 @@ class Framework:
 
     def wait_on_permit(self, waiting: WaitingPod) -> Status | None:
         verdict = waiting.wait()
+        if not verdict.is_success:
+            self.handle.waiting_pods.rolling_back.store(waiting.pod.uid, waiting.pod)
         self.handle.waiting_pods.remove(waiting.pod.uid)
         return None if verdict.is_success else verdict
 

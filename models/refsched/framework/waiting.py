@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 
-from racecheck import RWLock
+from racecheck import RWLock, SyncMap
 from refsched.api.objects import Pod
 from refsched.cluster.clock import Clock
 from refsched.framework.status import Status
@@ -54,6 +54,11 @@ class WaitingPod:
             self._expire()
             return self._verdict is None
 
+    def is_rejected(self) -> bool:
+        with self._changed:
+            self._expire()
+            return self._verdict is not None and not self._verdict.is_success
+
     def wait(self) -> Status:
         with self._changed:
             while True:
@@ -81,6 +86,7 @@ class WaitingPods:
     def __init__(self) -> None:
         self._lock = RWLock()
         self._pods: dict[str, WaitingPod] = {}
+        self.rolling_back: SyncMap[str, Pod] = SyncMap()  # from a rejected wait's end to that of Unreserve
 
     def add(self, waiting: WaitingPod) -> None:
         with self._lock.write():
@@ -93,6 +99,12 @@ class WaitingPods:
     def get(self, uid: str) -> WaitingPod | None:
         with self._lock.read():
             return self._pods.get(uid)
+
+    def turned_away(self) -> list[Pod]:
+        """The pods that were rejected or timed out, and whose Unreserve has not ended."""
+        with self._lock.read():
+            rejected = [each.pod for each in self._pods.values() if each.is_rejected()]
+        return [*rejected, *(pod for _, pod in self.rolling_back.items())]
 
     def iterate(self, callback: Callable[[WaitingPod], object]) -> None:
         """Calls back under the read lock."""

@@ -159,6 +159,10 @@ class Coscheduling(Configured[GangSettings]):
         group = self.group_of(pod)
         if group is None:
             return Status.unschedulable("PodGroup not found")
+        # Until its Unreserve runs, a member that timed out would still make up the number.
+        for other in self.handle.waiting_pods.turned_away():
+            if group_key(other) == group.key:
+                self.unassign(other)
         assigned = self.assign(pod)
         if self.activation_rule(assigned, group.min_member):
             state.read(PODS_TO_ACTIVATE).add(*(each for each in self.members(group) if each.uid != pod.uid))
