@@ -22,6 +22,7 @@ from hypothesis.stateful import (
 from racecheck.errors import UsageError
 from racecheck.state.machine_example import Example
 from racecheck.state.machine_runs import Summary, run_machine
+from racecheck.state.machine_solver import enable_every_rule
 
 MOST_THREADS_TOLD_APART = 32
 _position = st.integers(0, MOST_THREADS_TOLD_APART - 1)
@@ -76,6 +77,7 @@ class ThreadMachine(RuleBasedStateMachine):
         super().__init__()
         # Each rule checks them itself, so that a pasted test needs only the rules.
         self.invariants = []
+        enable_every_rule(self)
 
     def __enter__(self) -> Self:
         return self
@@ -133,7 +135,7 @@ class ThreadMachine(RuleBasedStateMachine):
             self._example.threads.take_turn(task)
 
     @precondition(_some_thread_is_ready)
-    @rule(thread=_ready_thread(), steps=st.integers(1, 40))
+    @rule(thread=_ready_thread(), steps=st.integers(1, 8) | st.integers(1, 40))
     def step_thread(self, thread: str, steps: int = 1) -> None:
         """Let it make this many accesses to shared memory or locks, and pause it before the next."""
         if task := self._example.find(thread):
@@ -168,12 +170,20 @@ def _take_over(cls: type[ThreadMachine]) -> None:
         if marker:
             definition = getattr(member, marker)
             wrapper = _through(Example.apply, definition.function)
-            setattr(wrapper, marker, replace(definition, function=wrapper))
+            asked = tuple(map(_asked, definition.preconditions))
+            setattr(wrapper, marker, replace(definition, function=wrapper, preconditions=asked))
         elif name in ("__init__", "teardown"):
             wrapper = _through(Example.begin if name == "__init__" else Example.end, member)
         else:
             continue
         setattr(cls, name, wrapper)
+
+
+def _asked(holds: Callable[[Any], object]) -> Callable[[Any], object]:
+    def precondition(machine: ThreadMachine) -> object:
+        return machine._example.ask(holds)
+
+    return holds if holds in (_some_thread_is_ready, _some_thread_has_a_deadline) else precondition
 
 
 def _through(stage: Callable[..., Any], method: Callable[..., Any]) -> Callable[..., Any]:

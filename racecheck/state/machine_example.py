@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from racecheck.detect.detector import detector
 from racecheck.errors import UsageError
+from racecheck.explore.stepping import ScheduleFailed
 from racecheck.explore.tasks import Task
 from racecheck.findings.model import Finding
 from racecheck.instrument.session import instrumenter
 from racecheck.report.terminal import render_finding
+from racecheck.state.machine_solver import solver_in_every_thread
 from racecheck.state.machine_threads import Threads
+from racecheck.state.verdict import StateError
 
 if TYPE_CHECKING:
     from racecheck.state.machine import ThreadMachine
@@ -47,6 +50,7 @@ class Example:
         self.warnings: list[Finding] = []
         self.rules = 0
         self.is_complete = False
+        self.is_symbolic = False
         self._handled = handled
         self._uninitialized = {each.function.__name__ for each in machine.setup_state().initializers}
         self._inside = False
@@ -62,6 +66,7 @@ class Example:
             Example.running.close()
         instrument(type(self.machine))
         with ExitStack() as stack:
+            self.is_symbolic = stack.enter_context(solver_in_every_thread())
             detector.start()
             stack.callback(detector.stop)
             # What the detector found in the test so far, under --race, is not this example's.
@@ -97,6 +102,18 @@ class Example:
         finally:
             self.close()
             method(self.machine, *arguments, **keywords)
+
+    def ask(self, precondition: Callable[[Any], object]) -> bool:
+        """A pasted test has no preconditions, so one must leave no mark on the example."""
+        before = self.threads.forced_turns()
+        with self._acting(), self.threads.unobserved():
+            holds = bool(precondition(self.machine))
+            if self.threads.forced_turns() != before:
+                raise UsageError(
+                    "a rule's precondition waits for a lock that a paused thread holds; read the value"
+                    " without the lock, which is safe there"
+                )
+        return holds
 
     def close(self) -> None:
         if stack := self._open:
@@ -136,6 +153,10 @@ class Example:
             self.close()
             if escape := self.threads.runtime.escape:
                 raise UsageError(f"a machine cannot control this code: {escape}") from error
+            if isinstance(error, ScheduleFailed):
+                failure = error.failure
+                finding = Finding(failure.kind, "error", failure.location, failure.message, failure.accesses)
+                raise StateError(render_finding(finding), [finding]) from failure.exception
             raise
         finally:
             self._inside = False
@@ -146,7 +167,7 @@ class Example:
         self.warnings += [each for each in findings if each.severity != "error"]
         if errors := [each for each in findings if each.severity == "error"]:
             self.close()
-            raise AssertionError(render_finding(errors[0]))
+            raise StateError(render_finding(errors[0]), errors)
         threads, machine = self.threads, self.machine
         invariants = [
             each

@@ -69,8 +69,11 @@ def run_machine(
         test = hypothesis.seed(seed)(test)
     summary = Summary()
     warnings: dict[str, Finding] = {}
+    symbolic: list[bool] = []
 
     def count(example: Example) -> None:
+        if example.is_symbolic:
+            symbolic.append(example.is_complete)
         if example.is_complete:
             summary.examples += 1
             summary.rules += example.rules
@@ -96,6 +99,12 @@ def run_machine(
         )
     summary.warnings = list(warnings.values())
     summary.notes = [*_not_instrumented(cls), *detector.notes()]
+    if backend == "crosshair":
+        # Hypothesis silently draws at random once the solver has given up.
+        summary.notes.append(
+            f"CrossHair followed {sum(symbolic)} of them to their end, and gave up on"
+            f" {symbolic.count(False)} more; the rest were drawn at random"
+        )
     return summary
 
 

@@ -33,11 +33,13 @@ class _Lending(Strategy):
     pick: Pick | None = None
     each_step = False
     sees_accesses = True
+    forced_turns = 0
 
     def choose(self, runtime: Runtime, candidates: list[Task], default: Task) -> Task:
         driver = runtime.main
         if driver not in candidates:
             chosen, self.next_stop = default, 0
+            self.forced_turns += 1
         elif self.pick and (picked := self.pick([each for each in candidates if each is not driver])):
             chosen, self.next_stop = picked, 0 if self.each_step else NEVER
         else:
@@ -113,6 +115,10 @@ class Threads(Stepper):
             seen[task.name] += 1
             named[task.name if seen[task.name] == 1 else f"{task.name} #{seen[task.name]}"] = task
         return named
+
+    def forced_turns(self) -> int:
+        """How often a thread has run because the machine itself was blocked."""
+        return self._lending.forced_turns
 
     def has_deadline(self) -> bool:
         return any(task.wait and self.runtime.now < task.wait.deadline < inf for task in self.threads())

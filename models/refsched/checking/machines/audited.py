@@ -11,10 +11,11 @@ from refsched.api.objects import Pod
 from refsched.checking.machines.ledger import Backoffs, Gangs, Placements, has_succeeded, listed
 from refsched.cluster.api_server import ApiServer, Change
 from refsched.config.model import Configuration
-from refsched.framework.interfaces import PluginFactory
+from refsched.framework.interfaces import PluginFactory, PreFilterResult
 from refsched.framework.observer import PluginCall
 from refsched.framework.status import Code, Status
 from refsched.plugins.coscheduling import Coscheduling, group_key
+from refsched.plugins.registry import BUILT_IN
 from refsched.queue.entry import QueuedPodInfo
 from refsched.scheduler.parts import Parts
 from refsched.scheduler.scheduler import Scheduler
@@ -37,6 +38,8 @@ class AuditedScheduler(Scheduler):
     ) -> None:
         self._machine = machine
         self.placed, self.gangs, self.backoffs = Placements(), Gangs(), Backoffs()
+        self.refused_by_strangers: set[str] = set()
+        """The UIDs of pods that a plugin of the user's has held back: only it knows where they could run."""
         self._at_permit: tuple[list[Pod], list[Pod]] = ([], [])
         super().__init__(
             api, configuration, plugins=plugins, parts=parts, parallelism=parallelism, observer=self._called
@@ -93,11 +96,18 @@ class AuditedScheduler(Scheduler):
         point = call.point
         if not call.ended and point not in _UNDER_THE_QUEUE_LOCK:
             self._machine.checkpoint(f"{point} {call.pod.name} {call.node}")
+        if call.plugin not in BUILT_IN and isinstance(call.result, Status | PreFilterResult):
+            with self._machine.unobserved():
+                self._record_refusal(call)
         if point in _RECORDED:
             with self._machine.unobserved():
                 self._record_placement(call)
                 if call.plugin == Coscheduling.name and group_key(call.pod):
                     self._record_gang(call)
+
+    def _record_refusal(self, call: PluginCall) -> None:
+        if call.point != "PostFilter" and getattr(call.result, "code", None) not in (Code.SUCCESS, Code.SKIP):
+            self.refused_by_strangers.add(call.pod.uid)
 
     def _record_placement(self, call: PluginCall) -> None:
         match call.point, call.ended:
@@ -123,7 +133,7 @@ class AuditedScheduler(Scheduler):
                     )
                 gangs.let_through(pod, *self._at_permit)
             case "Permit", True if isinstance(call.result, Status) and call.result.code is Code.WAIT:
-                gangs.told_to_wait(pod)
+                gangs.told_to_wait(pod, self._undecided(pod))
             case "Unreserve", False:
                 gangs.unreserving(pod)
             case "Unreserve", True:

@@ -115,9 +115,9 @@ class Gangs:
         elif isinstance(subject, Pod) and group_key(subject):
             self._members[group_key(subject)].add(subject.uid)
 
-    def told_to_wait(self, pod: Pod) -> None:
+    def told_to_wait(self, pod: Pod, undecided: list[Pod]) -> None:
         group = group_key(pod)
-        if not self.waiting[group]:
+        if not undecided:
             self._activations[group] = 0
         self.waiting[group][pod.uid] = pod
 
@@ -149,8 +149,8 @@ class Gangs:
             size = len(self._members[group])
             if self._activations[group] >= size:
                 raise AssertionError(
-                    f"activations are not linear in the size of the gang {group}: its {size} members made more"
-                    f" than {size - 1} in one round"
+                    f"activations are not linear in the size of the gang {group}: its {size} members"
+                    f" made more than {size - 1} in one round"
                 )
 
 
@@ -185,7 +185,8 @@ class Backoffs:
         last = self._last.get(entry.pod.uid)
         if last and last.entry is entry and now < last.expiry:
             raise AssertionError(
-                f"a flush activates {entry.pod.name} at {now:g} s, though its backoff lasts until {last.expiry:g} s"
+                f"a flush activates {entry.pod.name} at {now:g} s, though its backoff lasts"
+                f" until {last.expiry:g} s"
             )
 
     @staticmethod

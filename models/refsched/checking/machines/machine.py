@@ -10,6 +10,7 @@ from refsched.api.objects import Node, Pod, PodGroup
 from refsched.checking.machines.events import ClusterEvents
 from refsched.checking.machines.ledger import listed
 from refsched.checking.machines.room import schedulable
+from refsched.plugins.coscheduling import group_key
 from refsched.queue.scheduling_queue import MAX_UNSCHEDULABLE_SECONDS, UNSCHEDULABLE_FLUSH_SECONDS
 
 SECONDS_TO_A_FLUSH = MAX_UNSCHEDULABLE_SECONDS + UNSCHEDULABLE_FLUSH_SECONDS
@@ -23,7 +24,7 @@ class SchedulerMachine(ClusterEvents):
     To check your own code in it, set `plugins` or `parts` in a subclass.
     """
 
-    # The ledger judges each assume, bind, Permit, activation, failure and flush at the moment that it happens.
+    # The ledger judges each assume, bind, Permit, activation, failure and flush as it happens.
 
     @invariant()
     def each_plugin_is_once_at_a_point(self) -> None:
@@ -80,4 +81,7 @@ class SchedulerMachine(ClusterEvents):
         promised += [(node, pod) for node, pods in scheduler.nominator.nominations().items() for pod in pods]
         groups = self.api.all(PodGroup) if self.has_gangs() else None
         bound = [pod for pod in self.api.all(Pod) if pod.node_name]
-        return schedulable(self._pending(), self.api.all(Node), groups, bound, promised)
+        pending = self._pending()
+        refused = {group_key(pod) or pod.uid for pod in pending if pod.uid in scheduler.refused_by_strangers}
+        pending = [pod for pod in pending if (group_key(pod) or pod.uid) not in refused]
+        return schedulable(pending, self.api.all(Node), groups, bound, promised)

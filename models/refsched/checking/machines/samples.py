@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
@@ -13,7 +13,7 @@ from refsched.api.objects import Pod
 from refsched.config.model import Configuration
 from refsched.config.reader import parse_configuration
 from refsched.framework.cycle_state import CycleState
-from refsched.framework.interfaces import NodeScore, PluginFactory
+from refsched.framework.interfaces import NodeScore
 from refsched.framework.node_info import NodeInfo
 from refsched.framework.older_cycle_states import CallerLockedCycleState, InternalLockCycleState
 from refsched.framework.scores import default_normalize_score
@@ -67,7 +67,7 @@ class Bookings:
         return ()
 
 
-SAMPLES: dict[str, PluginFactory] = {each.__name__: each for each in (NodeMemo, FewestPods, Bookings)}
+SAMPLES: dict[str, Callable[..., object]] = {each.__name__: each for each in (NodeMemo, FewestPods, Bookings)}
 OPTIONAL = ("Coscheduling", "VolcanoDevices", *SAMPLES)
 RESCORED = ("TaintToleration", "NodeAffinity", "NodeResourcesFit", "PodTopologySpread", "ImageLocality")
 

@@ -1,0 +1,35 @@
+"""What a machine needs under Hypothesis's CrossHair backend. CrossHair is imported only if that is in use."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from hypothesis import currently_in_test_context, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine
+from hypothesis.strategies._internal.featureflags import FeatureFlags
+
+
+def enable_every_rule(machine: RuleBasedStateMachine) -> None:
+    """Hypothesis switches rules off with a drawn probability, which CrossHair cannot follow."""
+    if currently_in_test_context() and settings().backend == "crosshair":
+        machine._rules_strategy.enabled_rules_strategy = st.just(FeatureFlags())
+
+
+@contextmanager
+def solver_in_every_thread() -> Iterator[bool]:
+    """CrossHair keeps its path in a `threading.local`. Yields whether it is following this example."""
+    module = sys.modules.get("crosshair.statespace")
+    if module is None or module.optional_context_statespace() is None:
+        yield False
+        return
+    names = vars(module)
+    own = names["_THREAD_LOCALS"]
+    names["_THREAD_LOCALS"] = SimpleNamespace(**vars(own))
+    try:
+        yield True
+    finally:
+        names["_THREAD_LOCALS"] = own
