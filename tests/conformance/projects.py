@@ -111,7 +111,7 @@ def run_suite(home, mode, extra=()):
         f"--junitxml={junit}",
     ]
     project = PROJECTS[home.name]
-    command += [f"-p{plugin}" for plugin in ("racecheck", "xdist", *project.plugins)]
+    command += [f"-p{plugin}" for plugin in ("racecheck", "timeout", "xdist", *project.plugins)]
     command += [*project.options, *MODES[mode], *extra, "tests"]
     command += [f"--race-report={report}"] if mode != "plain" else []
     # The suites get no keys, agents or settings of whoever runs them.
