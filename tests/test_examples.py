@@ -28,3 +28,4 @@ def test_a_shared_lru_cache_races_inside_cachetools(tmp_path):
     assert run.outcomes == {"test_without_a_lock": "failure", "test_with_a_lock": "passed"}, run
     lost = next(each for each in run.report["findings"] if each["kind"] == "lost-update")
     assert [Path(access["file"]).parent.name for access in lost["accesses"]] == ["cachetools"] * 2
+    assert "LRUCache.__currsize" in {each["location"] for each in run.report["findings"]}

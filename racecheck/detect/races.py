@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from racecheck.shadow.effects import Mark
 from racecheck.sync.threads import ThreadInfo
 
 AN_ATTRIBUTE, A_GLOBAL, A_CELL, AN_ITEM = range(4)
+MANGLING = re.compile(r"\._[A-Z]\w*?(?=__\w)")
 LOOPS_BY_INDEX = ("__iter__", "__reversed__")  # of the `Sequence` mixin
 
 
@@ -65,7 +67,12 @@ def _is_own_finalizer(record: Record) -> bool:
 
 
 def _name_of(sighting: Sighting) -> tuple[str, str]:
-    """The variable or container, and the item in it."""
+    """The variable or container, as its source spells it, and the item in it."""
+    name, item = _mangled_name_of(sighting)
+    return MANGLING.sub(".", name), item
+
+
+def _mangled_name_of(sighting: Sighting) -> tuple[str, str]:
     if sighting.sort == A_CELL:
         return str(sighting.key), ""
     if sighting.sort != AN_ITEM:

@@ -54,6 +54,7 @@ MAY_BE_SHARED = (
 TOUCH_NOTHING = {"isinstance", "issubclass", "range", "super", "type", "int", "float", "id", "abs", "print"}
 TAKE_CONTAINERS = {"heapq", "bisect", "copy", "json", "random", "operator", "list", "dict", "set", "object"}
 DRAINING = {"all", "any", "frozenset", "list", "set", "sum", "tuple"}
+CONTAINER_HOOKS = {hook for hook in Hook if Hook.METHOD <= hook <= Hook.IN_PLACE}
 BASE_CLASS_METHODS = {
     *("append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear", "sort"),
     *("get", "setdefault", "update", "move_to_end", "add", "discard", "copy", "index", "count", "reverse"),
@@ -110,6 +111,8 @@ class ExpressionRewriter:
     ) -> ast.expr:
         """Reports give the line of `access` and the text of `shown`."""
         line = vars(access)["end_lineno" if isinstance(access, ast.Attribute) else "lineno"]
+        if hook in CONTAINER_HOOKS:  # so that reports give a container one name
+            shown = self.tags.aliases.get(shown, shown)
         fields = (hook.value, tags | self.common_tags, name, text_of(shown), line)
         self.hooks_made += 1
         number = self.sites.setdefault(fields, len(self.sites))

@@ -262,7 +262,10 @@ class _Flow:
             case ast.Name() if node in self.variables.shared:
                 return self.fetched(Read("value", node, location=node.id))
             case ast.Name():
-                return self.locals.get(node.id) or Value(node.id)
+                local = self.locals.get(node.id) or Value(node.id)
+                if len(local.copies) == 1 and isinstance(source := local.copies[0].node, ast.Attribute):
+                    self.intents.tags.aliases[node] = source
+                return local
             case ast.Attribute():
                 owner = self.base(node.value)
                 location = f"{owner.spelling}.{node.attr}"

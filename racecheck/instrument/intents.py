@@ -23,6 +23,7 @@ class Tags:
 
     of: defaultdict[ast.AST, int] = field(default_factory=lambda: defaultdict(int))
     of_truth: defaultdict[ast.AST, int] = field(default_factory=lambda: defaultdict(int))
+    aliases: dict[ast.AST, ast.AST] = field(default_factory=dict)  # from a local to the attribute it copies
 
 
 @dataclass(eq=False)

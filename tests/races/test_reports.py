@@ -1,0 +1,60 @@
+"""What a finding says about a race."""
+
+import pytest
+from support.projects import Project
+
+PROGRAM = """
+import threading
+
+class Store:
+    def __init__(self):
+        self.__items = {"k": 0}
+        self.audit = threading.Lock()
+
+    def bump(self):
+        items = self.__items
+        items["k"] += 1
+
+    def reset(self):
+        with self.audit:
+            self.__items["k"] = 0
+
+def handle(store):
+    store.bump()
+
+store = Store()
+worker = threading.Thread(target=handle, args=(store,), name="worker")
+worker.start()
+store.reset()
+worker.join()
+"""
+
+
+@pytest.fixture(scope="module")
+def finding(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("report")).write({"program.py": PROGRAM})
+    [found] = project.racecheck("run", "--json", "program.py").report["findings"]
+    return found
+
+
+def side(finding, thread):
+    [access] = [each for each in finding["accesses"] if each["thread"] == thread]
+    return access
+
+
+def test_a_container_is_named_by_its_attribute_and_key(finding):
+    assert (finding["kind"], finding["location"]) == ("lost-update", "Store.__items['k']")
+
+
+def test_each_access_has_its_line_stack_and_locks(finding):
+    worker, main = side(finding, "worker"), side(finding, "MainThread")
+    assert [(frame["function"], frame["line"]) for frame in worker["stack"]] == [
+        ("Store.bump", 10),
+        ("handle", 17),
+    ]
+    assert (worker["source"], worker["locks"]) == ('items["k"] += 1', [])
+    assert (main["line"], main["locks"]) == (14, ["Store.audit"])
+
+
+def test_it_says_where_the_thread_was_started(finding):
+    assert side(finding, "worker")["thread_started"][0]["line"] == 21
