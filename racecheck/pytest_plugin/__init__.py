@@ -12,6 +12,7 @@ SWITCHES = {
     "race": "run tests on real threads and report races",
     "race_strict": "treat warnings about races as errors",
     "race_explore": "search each test that starts threads for a failing schedule",
+    "race_predict": "--race, plus the races and deadlocks that another order of locks would show",
 }
 LISTS = {
     "race_include": ("NAME", "also instrument this package, module or path glob; repeatable"),

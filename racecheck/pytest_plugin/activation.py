@@ -32,6 +32,10 @@ def activate(config: pytest.Config) -> None:
             detecting = DetectPlugin(config, collector)
             config.pluginmanager.register(detecting, "racecheck-detect")
             config.pluginmanager.register(HangPlugin(config, collector, detecting), "racecheck-hangs")
+            if settings.predict:
+                from racecheck.pytest_plugin.predicting import PredictPlugin
+
+                config.pluginmanager.register(PredictPlugin(collector, detecting), "racecheck-predict")
         if settings.shards > 1:
             config.pluginmanager.register(collector.shards, "racecheck-shards")
         if settings.explore or settings.replay:

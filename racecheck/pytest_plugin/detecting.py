@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 
 import pytest
 
@@ -28,9 +28,9 @@ class DetectPlugin:
         detector.start()
         config.add_cleanup(detector.stop)
 
-    def hand_over(self, running: pytest.Item | None) -> None:
-        """Give what has been found to the tests that it belongs to."""
-        for found in _findings():
+    def hand_over(self, running: pytest.Item | None, taken: Iterable[Finding] = ()) -> None:
+        """Give what has been found, or `taken` from the detector, to the tests that it belongs to."""
+        for found in [*taken, *_findings()]:
             finding, item = self._origins.attribute(found, running)
             if item and item is running:
                 self._collector.add(item, [finding])

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from racecheck.pytest_plugin.settings import Settings
 
 Wrapper = Generator[None, Any, Any]
-_INTERRUPTS = (pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception, bdb.BdbQuit)
+INTERRUPTS = (pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception, bdb.BdbQuit)
 
 
 @dataclass
@@ -72,12 +72,12 @@ class ExplorePlugin:
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         if not self._subject:
             return
-        others = [item for item in items if subject_of(_name(item)) != self._subject]
+        others = [item for item in items if subject_of(subject_name(item)) != self._subject]
         if len(others) == len(items):
             raise pytest.UsageError(
                 "the replay token belongs to none of the selected tests; was its test renamed or moved?"
             )
-        items[:] = [item for item in items if subject_of(_name(item)) == self._subject]
+        items[:] = [item for item in items if subject_of(subject_name(item)) == self._subject]
         config.hook.pytest_deselected(items=others)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -115,27 +115,17 @@ class ExplorePlugin:
             repeater.run,
             options,
             cleanup=repeater.tear_down,
-            subject=_name(item),
+            subject=subject_name(item),
             races=self._settings.race,
-            interrupts=_INTERRUPTS,
+            interrupts=INTERRUPTS,
             try_first=_valid(cache.get(_cache_key(item), None)) if cache else None,
-            replay_command=lambda token: self._replay_command(item, token),
+            replay_command=lambda token: replay_command(self._settings, item, token),
             before_schedule=repeater.drop_output,
             progress=lambda schedules, seconds: self._show_progress(item, schedules, seconds),
         )
         self._exit.enter_context(search.control)
         self._running = _Running(search, search.begin(dormant=options.replay is None), repeater)
         return self._running.first
-
-    def _replay_command(self, item: pytest.Item, token: str) -> str:
-        settings = self._settings
-        path = os.path.relpath(item.path, self._config.invocation_params.dir)
-        words = ["pytest", f"{path}::{unsharded(item.nodeid).partition('::')[2]}"]
-        words += ["--race"] * settings.race
-        words += ["--race-strict"] * settings.strict
-        words += [f"--race-include={name}" for name in settings.includes]
-        words += [f"--race-exclude={name}" for name in settings.excludes]
-        return shlex.join([*words, f"--race-replay={token}"])
 
     def _close(self) -> None:
         self._running = None
@@ -226,7 +216,17 @@ class ExplorePlugin:
                 terminal.flush()
 
 
-def _name(item: pytest.Item) -> str:
+def replay_command(settings: Settings, item: pytest.Item, token: str) -> str:
+    path = os.path.relpath(item.path, item.config.invocation_params.dir)
+    words = ["pytest", f"{path}::{unsharded(item.nodeid).partition('::')[2]}"]
+    words += ["--race"] * settings.race
+    words += ["--race-strict"] * settings.strict
+    words += [f"--race-include={name}" for name in settings.includes]
+    words += [f"--race-exclude={name}" for name in settings.excludes]
+    return shlex.join([*words, f"--race-replay={token}"])
+
+
+def subject_name(item: pytest.Item) -> str:
     """The node id less its folders, which depend on where pytest finds its root."""
     return f"{item.path.name}::{unsharded(item.nodeid).partition('::')[2]}"
 

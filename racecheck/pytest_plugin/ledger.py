@@ -160,6 +160,9 @@ class Ledger:
             remarks.append(f"{counts['threaded']} of {counted(counts['tests'], 'test')} started threads")
         elif not (self._settings.explore or self._report.explorations or counts["unthreaded"]):
             remarks.append("WARNING: nothing was checked; add --race or --race-explore")
+        if self._settings.predict:
+            events, repeated = counted(counts["events"], "event"), counted(counts["repeated"], "test")
+            remarks.append(f"prediction analysed {events}, and ran {repeated} again to confirm what it found")
         if counts["unthreaded"]:
             remarks.append(f"{counted(counts['unthreaded'], 'test')} started no thread and ran once")
         if counts["parents"]:

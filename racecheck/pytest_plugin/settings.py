@@ -24,6 +24,7 @@ class Settings:
     excludes: tuple[str, ...]
     reports: tuple[Path, ...]
     explore: bool
+    predict: bool
     strategy: str
     schedules: int | None
     seconds: float | None
@@ -88,13 +89,15 @@ def read_settings(config: pytest.Config) -> Settings:
     shards = options.number("race_shards", int, "a whole number above 0") or 1
     if shards > 1 and strategy == "dpor":
         raise UsageError("--race-shards cannot split dpor, which has no seed; use auto, pct, pos or random")
+    predict = bool(options.value("race_predict"))
     return Settings(
-        race=bool(options.value("race")) or ((strict or update) and not explore and not replay),
+        race=bool(options.value("race")) or predict or ((strict or update) and not explore and not replay),
         strict=strict,
         includes=options.names("race_include"),
         excludes=options.names("race_exclude"),
         reports=options.paths("race_report"),
         explore=explore,
+        predict=predict and not replay,
         strategy=strategy,
         schedules=options.number("race_schedules", int, "a whole number above 0"),
         seconds=options.number("race_seconds", float, "a number of seconds above 0"),

@@ -140,6 +140,9 @@ def after_fork() -> None: ...
 def drain() -> list[tuple[Any, ...]]:
     """The races and lock nestings seen since the last call."""
 
+def take_log(room: int, /) -> list[tuple[Any, ...]]:
+    """The steps logged since the last call. Up to `room` more are logged from now on."""
+
 def context(number: int, /) -> tuple[Site | None, list[tuple[CodeType, int]], list[int]]:
     """An access's site, its stack as code objects and instruction numbers, and its locks' contexts."""
 

@@ -12,6 +12,7 @@ void channel_release(PyObject *object, uint64_t key, bool counted)
 {
     if (!(counted ? RELAXED(detecting) : RELAXED(recording)))
         return;
+    LOG(counted ? LOG_SEND : LOG_SIGNAL, object, key, 0);
     Thread *thread = this_thread();
     Shadow *shadow = thread ? open_shadow(object) : NULL;
     if (!shadow)
@@ -52,6 +53,7 @@ bool channel_acquire(PyObject *object, uint64_t key, bool counted)
         }
     }
     close_shadow(object);
+    LOG(counted ? LOG_RECEIVE : LOG_WAIT, object, key, 0);
     return found;
 }
 
@@ -62,6 +64,7 @@ bool channel_acquire(PyObject *object, uint64_t key, bool counted)
 
 void give_permits(PyObject *object, uint64_t count)
 {
+    LOG(LOG_GIVE, object, count, 0);
     Thread *thread = RELAXED(recording) ? this_thread() : NULL;
     Shadow *shadow = thread ? open_shadow(object) : NULL;
     if (!shadow)
@@ -83,6 +86,8 @@ void give_permits(PyObject *object, uint64_t count)
 void take_permit(PyObject *object, uint64_t remaining)
 {
     Thread *thread = RELAXED(recording) ? this_thread() : NULL;
+    if (thread)
+        LOG(LOG_TAKE, object, remaining, current_context(thread, NULL));
     Shadow *shadow = thread ? open_shadow(object) : NULL;
     if (!shadow)
         return;
@@ -188,6 +193,8 @@ void hold_lock(PyObject *lock, bool could_deadlock, bool shared, uint32_t depth)
             memcpy(nested, thread->held, (count = thread->held_count) * sizeof(Held));
     }
     spin_unlock(&thread->held_lock);
+    if (index < 0)
+        LOG(LOG_HOLD, lock, shared | could_deadlock << 1, taken.context);
     if (count)
         report_nesting(thread, nested, count);
 }
@@ -203,6 +210,8 @@ void unhold_lock(PyObject *lock, bool wholly, bool by_any_thread)
     if (released)
         remove_held(thread, index);
     spin_unlock(&thread->held_lock);
+    if (released)
+        LOG(LOG_UNHOLD, lock, 0, 0);
     uint64_t serial;
     if (released)
         set_held_flag(lock, false, &serial);
@@ -244,6 +253,8 @@ static PyObject *acquire_lock(LockHandler *handler, int user, PyObject *const *a
     PyObject *result = PyObject_Vectorcall(handler->real, args, nargs, kwnames);
     if (thread)
         SET_RELAXED(thread->awaited, NULL);
+    if (result == Py_False)
+        LOG(LOG_PROBE, lock, 0, 0);
     if (!result || result == Py_False)
         return result;
     channel_acquire(lock, LOCK_CHANNEL, false);
@@ -292,7 +303,15 @@ static PyObject *handler_call(LockHandler *handler, PyObject *const *args, size_
     }
     else if (!ignored && user != MARK_BOOKKEEPING && action != LOCKED)
         return acquire_lock(handler, user, args, nargs, kwnames);
+    /* Prediction may take the condition's lock in another order, so it does need the waiter's edge. */
+    bool wakes = ignored && user != MARK_BOOKKEEPING;
+    if (wakes && action == RELEASE)
+        LOG(LOG_SIGNAL, self, LOCK_CHANNEL, 0);
     result = PyObject_Vectorcall(handler->real, args, nargs, kwnames);
+    if (wakes && action == ACQUIRE && result == Py_True)
+        LOG(LOG_WAIT, self, LOCK_CHANNEL, 0);
+    if (action == LOCKED && user != MARK_BOOKKEEPING)
+        LOG(LOG_PROBE, self, 0, 0);
     if (action == LOCKED && result == Py_False && user != MARK_BOOKKEEPING)
         channel_acquire(self, LOCK_CHANNEL, false);
     return result;

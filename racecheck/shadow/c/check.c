@@ -286,7 +286,7 @@ PyObject *describe_record(const Record *record)
                          (int)record->tags, (int)record->extent, (int)record->item);
 }
 
-static PyObject *name_owner(const Access *access)
+PyObject *name_owner(const Access *access)
 {
     PyObject *object = access->object;
     if (access->sort != A_GLOBAL)
@@ -299,14 +299,18 @@ static PyObject *name_owner(const Access *access)
     return PyUnicode_FromString("");
 }
 
+/* Other keys could be kept alive too long, or run code when they are shown. */
+PyObject *shown_key(const Access *access)
+{
+    PyObject *key = access->key;
+    return key && (PyUnicode_CheckExact(key) || PyLong_CheckExact(key) || PyBytes_CheckExact(key)) ? key : Py_None;
+}
+
 static Py_NO_INLINE void report(const Check *check, PyObject *label)
 {
     SAVE_ERROR;
     const Access *access = check->access;
-    PyObject *key = access->key;
-    /* Other keys could be kept alive too long, or run code when they are shown. */
-    if (!key || !(PyUnicode_CheckExact(key) || PyLong_CheckExact(key) || PyBytes_CheckExact(key)))
-        key = Py_None;
+    PyObject *key = shown_key(access);
     for (int index = 0; index < check->race_count; index++) {
         const Race *race = &check->races[index];
         emit(Py_BuildValue("(siNOOONNN)", "race", access->sort, name_owner(access), key, label ? label : Py_None,
@@ -359,6 +363,7 @@ static Py_NO_INLINE void record_access(Thread *thread, Access *access, bool repe
         if (shadow->watched)
             check_watched_loop(&check);
     }
+    uint64_t serial = shadow->serial;
     access->deep = shadow->deep;
     access->label = shadow->watched ? shadow->rare->label : NULL;
     if (check.record.repeated)
@@ -372,6 +377,8 @@ static Py_NO_INLINE void record_access(Thread *thread, Access *access, bool repe
         SET_RELAXED(thread->time, time + 1);
     if (check.race_count)
         report(&check, access->label);
+    if (__builtin_expect(RELAXED(tracing), 0))
+        log_access(thread, access, serial, cell, header_extent, &check.record);
 }
 
 void check_access(Access *access)
@@ -381,7 +388,7 @@ void check_access(Access *access)
         return;
     int extent = access->cell_extent | access->header_extent;
     bool repeatable = !(extent & WRITES) && !(access->tags & FEEDS) && !(access->cell && access->header_extent) &&
-                      access->item <= ITEM_WITH_OWN_CELL;
+                      access->item <= ITEM_WITH_OWN_CELL && !RELAXED(tracing);
     uint64_t cell = access->cell ? access->cell : HEADER;
     if (!repeatable || !repeat_read(thread, access->site, access->object, cell, access->tags & READ_TAGS, extent))
         record_access(thread, access, repeatable);

@@ -299,6 +299,20 @@ typedef struct {
 
 void check_access(Access *access);
 PyObject *describe_record(const Record *record);
+PyObject *name_owner(const Access *access);
+PyObject *shown_key(const Access *access); /* borrowed */
+
+/* trace.c; the kinds mirror solve/predict/log.py */
+
+enum Logged {
+    LOG_ACCESS, LOG_SIGNAL, LOG_WAIT, LOG_SEND, LOG_RECEIVE, LOG_GIVE, LOG_TAKE, LOG_HOLD, LOG_UNHOLD, LOG_PROBE,
+    LOG_START, LOG_IMPORTED, LOG_ALL_ORDERED,
+};
+extern atomic_bool tracing;
+void log_step(int kind, PyObject *object, uint64_t number, uint32_t context);
+void log_access(Thread *thread, const Access *access, uint64_t serial, uint64_t cell, int header_extent, const Record *record);
+PyObject *take_log(Py_ssize_t room);
+#define LOG(...) (__builtin_expect(RELAXED(tracing), 0) ? log_step(__VA_ARGS__) : (void)0)
 
 /* repeats.c */
 

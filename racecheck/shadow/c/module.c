@@ -344,6 +344,13 @@ FUNCTION(drain)
     return drained;
 }
 
+FUNCTION(take_log)
+{
+    Py_ssize_t room;
+    PARSE("n", &room);
+    return take_log(room);
+}
+
 FUNCTION(context)
 {
     unsigned int number;
@@ -372,7 +379,7 @@ static PyMethodDef functions[] = {
     WITH_ARGUMENTS(hold), WITH_ARGUMENTS(unhold), WITH_ARGUMENTS(watch),
     WITH_ARGUMENTS(watch_class), WITH_ARGUMENTS(on_watched_value), WITHOUT(begin_import), WITH_ARGUMENTS(end_import),
     WITHOUT(settle), WITHOUT(after_fork), WITHOUT(drain), WITH_ARGUMENTS(context), WITHOUT(threads), WITHOUT(statistics),
-    {NULL},
+    WITH_ARGUMENTS(take_log), {NULL},
 };
 
 static PyObject *gate_reduce(PyObject *self, PyObject *unused) { return PyUnicode_FromString("gate"); }

@@ -291,6 +291,7 @@ void end_import(uint64_t began)
     imports[import_count++] = (Import){thread->slot, began, thread->time++};
     thread->released = thread->time;
     spin_unlock(&lock);
+    LOG(LOG_IMPORTED, NULL, 0, 0);
 }
 
 bool in_finished_import(uint32_t slot, uint64_t time)
@@ -366,7 +367,10 @@ static PyObject *thread_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     Thread *parent = this_thread();
     if (parent && counted && !parent->counted)
         count_thread(parent);
-    return (PyObject *)start_thread(parent, info, counted);
+    PyObject *child = (PyObject *)start_thread(parent, info, counted);
+    if (child && counted)
+        LOG(LOG_START, child, 0, 0);
+    return child;
 }
 
 static void free_caches(Thread *thread)

@@ -1,0 +1,141 @@
+"""`--race-predict`: logs each test's real run, and runs the test again only to confirm a prediction."""
+
+from __future__ import annotations
+
+import math
+import signal
+import time
+from collections.abc import Generator
+from functools import partial
+
+import pytest
+
+from racecheck.detect.detector import detector
+from racecheck.findings.model import Finding
+from racecheck.pytest_plugin.collecting import Collector
+from racecheck.pytest_plugin.detecting import DetectPlugin
+from racecheck.solve.predict import log
+from racecheck.solve.predict.analysis import DEFAULT_SECONDS, Prediction, analyse
+from racecheck.solve.predict.describing import lines_of, unconfirmed
+
+SECONDS_TO_CONFIRM = 3.0
+_clock = time.monotonic
+
+
+class PredictPlugin:
+    def __init__(self, collector: Collector, detecting: DetectPlugin) -> None:
+        self._collector, self._detecting = collector, detecting
+        self._began: float | None = None
+        self._teardown_error: BaseException | None = None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        if self._collector.settings.explore or item.get_closest_marker("race_explore"):
+            self._collector.note("tests that are searched get no prediction: the search tries other orders")
+        elif not item.get_closest_marker("race_ignore"):
+            self._began = _clock()
+            log.begin()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except (Exception, pytest.fail.Exception):
+            self._predict(item, "the test failed")
+            raise
+        # A `TestCase` keeps its failure or skip on the item.
+        self._predict(item, "the test did not pass" if vars(item).get("_excinfo") else None)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Generator[None]:
+        __tracebackhide__ = True
+        log.end()
+        error, self._teardown_error, self._began = self._teardown_error, None, None
+        yield
+        if error:
+            raise error
+
+    def _seconds(self, default: float) -> float:
+        """No stage may run the test into its own timeout."""
+        left = signal.getitimer(signal.ITIMER_REAL)[0] if hasattr(signal, "getitimer") else 0
+        return self._collector.settings.seconds or min(default, left / 5 or default)
+
+    def _predict(self, item: pytest.Item, obstacle: str | None) -> None:
+        entries = log.end()
+        if self._began is None or not entries:
+            return
+        duration = _clock() - self._began
+        seen = detector.findings()
+        predicted: list[Finding] = []
+        try:
+            analysis = analyse(entries, seen, self._seconds(DEFAULT_SECONDS))
+            self._collector.counts["events"] += analysis.events
+            self._collector.note(
+                *(f"WARNING: {item.nodeid}: left out of prediction, as {each}" for each in analysis.unchecked)
+            )
+            if analysis.predictions:
+                obstacle = obstacle or self._tear_down(item)
+                seen += detector.findings()
+                if obstacle:
+                    predicted = [unconfirmed(each.finding, obstacle) for each in analysis.predictions]
+                else:
+                    predicted = self._confirm(item, analysis.predictions, duration)
+        finally:
+            self._detecting.hand_over(item, _merged(seen, predicted))
+
+    def _tear_down(self, item: pytest.Item) -> str | None:
+        """End the real run early, since the next needs fresh fixtures. Returns why there can be no next."""
+        from racecheck.pytest_plugin.exploring_item import Repeater
+
+        if getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
+            return "Hypothesis draws other examples in every run"
+        repeater = Repeater(item)
+        repeater.remember_stash()
+        try:
+            repeater.tear_down()
+        except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
+            self._teardown_error = error
+            return "the test's teardown failed"
+        return None
+
+    def _confirm(self, item: pytest.Item, predictions: list[Prediction], duration: float) -> list[Finding]:
+        from racecheck.pytest_plugin.exploring import INTERRUPTS, replay_command, subject_name
+        from racecheck.pytest_plugin.exploring_item import Repeater
+        from racecheck.solve.predict.confirming import Subject, confirm
+
+        _keep_output(item)
+        repeater = Repeater(item)
+        repeater.remember_stash()
+        command = partial(replay_command, self._collector.settings, item)
+        skip = 1.0 + math.floor(2 * duration)
+        subject = Subject(repeater.run, repeater.tear_down, subject_name(item), skip, INTERRUPTS, command)
+        self._collector.counts["repeated"] += 1
+        try:
+            verdicts = confirm(predictions, subject, self._seconds(SECONDS_TO_CONFIRM))
+        except (pytest.skip.Exception, pytest.xfail.Exception):
+            return [
+                unconfirmed(each.finding, "the test skipped itself when run again") for each in predictions
+            ]
+        finally:
+            repeater.drop_output()
+        self._collector.note(*(f"{item.nodeid}: {note}" for note in verdicts.notes))
+        return verdicts.findings
+
+
+def _keep_output(item: pytest.Item) -> None:
+    """The report shows what the real run printed, and not what later ones do."""
+    capture = item.config.pluginmanager.get_plugin("capturemanager")
+    if capture and capture.is_globally_capturing():
+        for name, text in zip(("stdout", "stderr"), capture.read_global_capture(), strict=True):
+            item.add_report_section("call", name, text)
+
+
+def _merged(seen: list[Finding], predicted: list[Finding]) -> list[Finding]:
+    """A cycle's deadlock, or its prediction, takes the place of the warning about it."""
+    cycles = [lines_of(each) for each in predicted if each.kind in ("deadlock", "lock-order")]
+    kept = [
+        each for each in seen if each.kind != "lock-order" or not any(lines_of(each) <= one for one in cycles)
+    ]
+    return kept + predicted

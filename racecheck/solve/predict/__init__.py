@@ -1,0 +1,1 @@
+"""Predicts the races and deadlocks that another order of one run's critical sections would show."""

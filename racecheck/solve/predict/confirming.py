@@ -1,0 +1,184 @@
+"""Runs each witness on the controlled runtime, where the detector either sees the race or does not."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from racecheck.detect.detector import detector
+from racecheck.explore.control import Control
+from racecheck.explore.options import Options
+from racecheck.explore.runtime import Runtime
+from racecheck.explore.search import Search
+from racecheck.explore.strategies.base import Strategy
+from racecheck.explore.strategies.dpor import Dpor
+from racecheck.explore.strategies.replay import switches_of
+from racecheck.explore.tokens import Token, subject_of
+from racecheck.findings.model import Finding
+from racecheck.solve.predict import log
+from racecheck.solve.predict.analysis import Prediction, places
+from racecheck.solve.predict.describing import lines_of, unconfirmed
+from racecheck.solve.predict.steering import Steering
+
+MOST_SCHEDULES = 100
+"""For the search that follows a witness which did not show its finding."""
+SECONDS_TO_SHRINK = 0.5
+_clock = time.monotonic
+
+
+@dataclass
+class Subject:
+    """A test that can be run again. `skip` must cover its sleeps."""
+
+    body: Callable[[], object]
+    cleanup: Callable[[], object] | None = None
+    name: str = ""
+    skip: float = 1.0
+    interrupts: tuple[type[BaseException], ...] = ()
+    replay_command: Callable[[str], str] = str
+
+
+@dataclass
+class Verdicts:
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def confirm(predictions: list[Prediction], subject: Subject, seconds: float) -> Verdicts:
+    """The detector must be on, and hold no findings. What the runs write to older objects is undone."""
+    trial = _Trial(predictions, subject, _clock() + seconds)
+    trial.run()
+    verdicts = Verdicts(trial.races)
+    for prediction, token in trial.deadlocks:
+        verdicts.findings.append(
+            _explain(token, subject) or unconfirmed(prediction.finding, "it deadlocked only once")
+        )
+    for prediction in trial.open:
+        finding = prediction.finding
+        if trial.refutes(prediction):
+            verdicts.notes.append(
+                f"{finding.kind} of {finding.location} at {places(finding)} was predicted and is not"
+                " reported, since no schedule shows it"
+            )
+        else:
+            verdicts.findings.append(unconfirmed(finding, trial.obstacle))
+    return verdicts
+
+
+def _explain(token: str, subject: Subject) -> Finding | None:
+    """The explorer shrinks and draws a deadlock."""
+    search = Search(
+        subject.body,
+        Options(schedules=1, skip=subject.skip),
+        cleanup=subject.cleanup,
+        subject=subject.name,
+        interrupts=subject.interrupts,
+        try_first=token,
+        shrink_seconds=SECONDS_TO_SHRINK,
+        replay_command=subject.replay_command,
+    )
+    with search.control:
+        try:
+            findings = search.run().findings
+        finally:
+            search.control.restore()
+            detector.findings()
+            detector.checkpoint()
+    return next((each for each in findings if each.kind == "deadlock"), None)
+
+
+class _Trial:
+    def __init__(self, predictions: list[Prediction], subject: Subject, deadline: float) -> None:
+        self.open = list(predictions)
+        self.races: list[Finding] = []
+        self.deadlocks: list[tuple[Prediction, str]] = []
+        self.obstacle = "the schedules that were tried did not show it"
+        self._subject, self._deadline = subject, deadline
+        self._control = Control(skip=subject.skip, interrupts=subject.interrupts)
+        # Made now, since the contexts in a trace last only until the detector's next checkpoint.
+        self._witnesses = [(each, Steering(each)) for each in predictions]
+        self._exhaustive = False
+        self._reached: list[set[object]] = []
+
+    def run(self) -> None:
+        with self._control:
+            try:
+                if self._follow_witnesses() and self.open:
+                    self._search()
+            finally:
+                log.end()
+                self._control.restore()
+
+    def refutes(self, prediction: Prediction) -> bool:
+        """A second run may skip what only a first one does, and then says nothing about it."""
+        sites = {event.entry[5] for event in prediction.goal if event.entry[0] == log.ACCESS}
+        return self._exhaustive and bool(sites) and any(sites <= each for each in self._reached)
+
+    def _follow_witnesses(self) -> bool:
+        for number, (prediction, steering) in enumerate(self._witnesses):
+            if not any(each is prediction for each in self.open):
+                continue
+            if number and _clock() > self._deadline:
+                self.obstacle = "time ran out"
+                return False
+            if self._schedule(steering).escape:
+                return False
+        return True
+
+    def _search(self) -> None:
+        dpor, limited = Dpor(), False
+        for _ in range(MOST_SCHEDULES):
+            if not self.open or _clock() > self._deadline:
+                return
+            runtime = self._schedule(dpor)
+            if runtime.failure and not runtime.escape:
+                self.obstacle = (
+                    f"the test failed when run again, with {runtime.failure.message.splitlines()[0]}"
+                )
+            if runtime.failure or runtime.escape:
+                return
+            limited |= bool(runtime.limits)
+            dpor.end(runtime)
+            if dpor.finished:
+                self._exhaustive = dpor.complete and not limited
+                return
+
+    def _schedule(self, strategy: Strategy) -> Runtime:
+        subject = self._subject
+        detector.checkpoint()
+        log.begin()
+        runtime = self._control.run(subject.body, strategy, cleanup=subject.cleanup)
+        self._reached.append({entry[5] for entry in log.end() if entry[0] == log.ACCESS})
+        found = detector.findings()
+        if runtime.escape:
+            self.obstacle = f"the test cannot be controlled, because {runtime.escape}"
+        else:
+            token = str(Token(tuple(switches_of(runtime)), subject_of(subject.name), skip=subject.skip))
+            self.open = [each for each in self.open if not self._is_shown(each, runtime, found, token)]
+        return runtime
+
+    def _is_shown(self, prediction: Prediction, runtime: Runtime, found: list[Finding], token: str) -> bool:
+        predicted, failure = prediction.finding, runtime.failure
+        if predicted.kind == "lock-order":
+            blocked = failure.accesses if failure and failure.kind == "deadlock" else ()
+            if shown := lines_of(predicted) <= {(each.file, each.line) for each in blocked}:
+                self.deadlocks.append((prediction, token))
+            return shown
+        alike = [
+            each for each in found if lines_of(each) == lines_of(predicted) and each.kind != "lock-order"
+        ]
+        alike.sort(key=lambda each: (each.location != predicted.location, each.severity != "error"))
+        if not alike:
+            return False
+        finding = alike[0]
+        # A run that fails at the race may never come to the write that makes it an error.
+        if finding.severity != predicted.severity == "error" and failure:
+            finding = predicted
+        cure = f"{finding.cure} To run a schedule that shows it:\n{self._subject.replay_command(token)}"
+        message = f"{finding.message} (hidden in this run by the order of locks, and confirmed in another)"
+        if not any(
+            (each.location, lines_of(each)) == (finding.location, lines_of(finding)) for each in self.races
+        ):
+            self.races.append(replace(finding, message=message, replay=token, cure=cure))
+        return True
