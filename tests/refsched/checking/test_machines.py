@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -233,3 +234,12 @@ def test_a_thread_goes_from_phase_to_phase():
 def test_unknown_names_are_refused():
     with pytest.raises(UsageError, match="unknown sample plugin 'Gangs'; use one of Coscheduling"):
         SchedulerMachine().start(plugins=["Gangs"])
+
+
+def test_crosshair_can_drive_the_scheduler(tmp_path):
+    script = (
+        "from refsched.checking.machines import SchedulerMachine\n"
+        "print(SchedulerMachine.check(examples=2, steps=2, seed=0, backend='crosshair'))"
+    )
+    ran = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert re.search(r"CrossHair followed [1-9]", ran.stdout), ran.stdout + ran.stderr

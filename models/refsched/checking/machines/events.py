@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from operator import index
 from typing import Any, ClassVar, TypeVar
 
 from hypothesis import strategies as st
@@ -51,15 +52,16 @@ def _made(draw: st.DrawFn, attribute: str) -> str:
     return names[draw(_position) % len(names)]
 
 
+# `index` turns one of CrossHair's symbolic numbers into a real one, which can be parsed as a quantity.
 @cache
 def _pod(name: str, cpu: int, kind: str, group: str | None, has_devices: bool) -> Pod:
     devices = {VGPU_NUMBER: 1, **({VGPU_SHARES[0]: 1000} if has_devices else {})} if kind == "gpu" else {}
-    return make_pod(name, cpu=cpu, resources=devices, group=group, **POD_KINDS[kind])
+    return make_pod(name, cpu=index(cpu), resources=devices, group=group, **POD_KINDS[kind])
 
 
 @cache
 def _node(name: str, cpu: int) -> Node:
-    return make_node(name, cpu=cpu, resources={VGPU_NUMBER: 1})
+    return make_node(name, cpu=index(cpu), resources={VGPU_NUMBER: 1})
 
 
 def _one_of(value: str, known: Sequence[str], what: str) -> str:

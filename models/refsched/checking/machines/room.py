@@ -34,7 +34,7 @@ def schedulable(
     """The pending pods that surely could run. `groups` is None where the profile knows no gangs.
 
     `promised` are the pods that wait at Permit or are nominated, each with its node. A gang counts only if
-    it has enough members and any node that takes one pending member would take them all.
+    its pending members are alike and no other gang has any: two gangs can take each other's room for ever.
     """
     placed = [*((pod.node_name, pod) for pod in bound), *promised]
 
@@ -56,7 +56,8 @@ def schedulable(
 
     ready = [pod for pod in pending if not pod.scheduling_gates]
     found = [pod for pod in ready if (groups is None or not group_key(pod)) and room_for([pod])]
-    for group in groups or ():
+    is_contested = len({group_key(pod) for pod in ready} - {""}) > 1
+    for group in () if is_contested else groups or ():
         members = [pod for pod in ready if group_key(pod) == group.key]
         size = len(members) + sum(group_key(pod) == group.key for pod in bound)
         alike = all(
