@@ -1,5 +1,7 @@
 """A Python model of the Kubernetes scheduler, with its threads and locks."""
 
+from typing import TYPE_CHECKING
+
 from refsched.api.builders import make_node, make_pod
 from refsched.api.manifests import load_manifests, parse_manifests
 from refsched.api.objects import Node, Pod, PodGroup
@@ -37,6 +39,19 @@ from refsched.framework.status import Code, NodeStatuses, Status
 from refsched.framework.waiting import WaitingPod
 from refsched.queue.entry import QueuedPodInfo
 from refsched.scheduler.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from refsched.checking.plugins.api import check_plugin
+else:
+
+    def __getattr__(name: str) -> object:
+        # The scheduler itself needs none of the checker.
+        if name != "check_plugin":
+            raise AttributeError(f"module 'refsched' has no attribute {name!r}")
+        from refsched.checking.plugins.api import check_plugin
+
+        return check_plugin
+
 
 __all__ = [
     "MAX_NODE_SCORE",
@@ -79,6 +94,7 @@ __all__ = [
     "StateNotFoundError",
     "Status",
     "WaitingPod",
+    "check_plugin",
     "default_normalize_score",
     "load_configuration",
     "load_manifests",

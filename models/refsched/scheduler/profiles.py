@@ -72,7 +72,7 @@ def _resolve(profile: Profile, given: Registry) -> tuple[Profile, Registry]:
     return replace(profile, plugins=plugins, arguments=arguments), factories
 
 
-def _build(name: str, factory: PluginFactory, args: Mapping[str, Any], handle: Handle) -> Any:
+def build_plugin(name: str, factory: PluginFactory, args: Mapping[str, Any], handle: Handle) -> Any:
     try:
         # A plugin that needs neither its arguments nor the handle may leave both out.
         takes_nothing = name not in BUILT_IN and not inspect.signature(factory).parameters
@@ -111,10 +111,10 @@ def build_plugins(
         if name not in factories and isinstance(built_in, type) and issubclass(built_in, Configured):
             built_in.read_settings(arguments_field(args))
     plugins = {
-        name: _build(name, each, profile.arguments.get(name, {}), handle) for name, each in factories.items()
+        name: build_plugin(name, each, profile.arguments.get(name, {}), handle) for name, each in factories.items()
     }
     for name in extra:
         if name not in plugins:
-            plugins[name] = _build(name, given[name], profile.arguments.get(name, {}), handle)
+            plugins[name] = build_plugin(name, given[name], profile.arguments.get(name, {}), handle)
             profile = _enable(profile, name, plugins[name])
     return profile, plugins

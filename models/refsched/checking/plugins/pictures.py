@@ -1,0 +1,58 @@
+"""Flat pictures of objects, to tell what a call has changed."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Any
+
+from racecheck import Atomic, SyncMap
+from refsched.api.objects import ApiObject
+
+Picture = dict[str, object]
+DEEPEST = 8
+_PLAIN = (str, int, float, bytes, Enum)
+
+
+def picture(name: str, value: object, opaque: tuple[object, ...] = ()) -> Picture:
+    """Each value by its path. An entry that is zero or empty is the same as none."""
+    return dict(_leaves(name, value, {*map(id, opaque)}, 0))
+
+
+def _leaves(path: str, value: Any, seen: set[int], depth: int) -> Iterator[tuple[str, object]]:
+    if isinstance(value, Atomic):
+        value = value.load()
+    if isinstance(value, _PLAIN):
+        if value and value == value:
+            yield path, value
+        return
+    if isinstance(value, ApiObject):
+        yield path, value.key
+        return
+    if id(value) in seen or depth > DEEPEST:
+        return
+    inner: list[tuple[str, object]] = []
+    if isinstance(value, Mapping | SyncMap):
+        inner = [(f"{path}[{key!r}]", each) for key, each in value.items()]
+    elif isinstance(value, set | frozenset):
+        inner = [(f"{path}{{{each!r}}}", True) for each in value]
+    elif isinstance(value, list | tuple | deque):
+        inner = [(f"{path}[{index}]", each) for index, each in enumerate(value)]
+    elif type(value).__module__.partition(".")[0] not in (*sys.stdlib_module_names, "racecheck"):
+        slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
+        names = [name for name in (*getattr(value, "__dict__", ()), *slots) if not name.startswith("__")]
+        inner = [(f"{path}.{name}", getattr(value, name, None)) for name in names]
+    for where, each in inner:
+        yield from _leaves(where, each, seen | {id(value)}, depth + 1)
+
+
+def changed(before: Picture, after: Picture) -> list[str]:
+    return [path for path in {**before, **after} if before.get(path) != after.get(path)]
+
+
+def field_of(path: str) -> str:
+    """`Quota.used` for `Quota.used['a']`."""
+    owner, _, rest = path.partition(".")
+    return f"{owner}.{rest.partition('[')[0].partition('{')[0]}"

@@ -1,0 +1,79 @@
+"""Run a scheduler plugin through every overlap that the framework allows, and check its contracts."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import shlex
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from racecheck import UsageError, commands
+from refsched.api.fields import suggestion
+from refsched.api.manifests import load_manifests
+from refsched.checking.plugins.check import Check
+from refsched.config.reader import load_configuration
+from refsched.plugins.registry import BUILT_IN, load_plugin
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("plugin", metavar="MODULE:CLASS", help="or FILE.py:CLASS, or a plugin's name")
+    parser.add_argument(
+        "--cluster", action="append", default=[], metavar="FILE", help="your own manifests; repeatable"
+    )
+    parser.add_argument("--config", metavar="FILE", help="run it beside the plugins of this configuration")
+    parser.add_argument("--args", metavar="YAML", help="the plugin's args, such as '{limit: 2}'")
+    commands.add_search_arguments(parser)
+    commands.add_report_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    words = ["racecheck", "check-plugin", options.plugin, *(f"--cluster={each}" for each in options.cluster)]
+    words += [f"--{name}={value}" for name in ("config", "args") if (value := getattr(options, name))]
+    with commands.output_aside(options):
+        manifests = load_manifests(*options.cluster) if options.cluster else None
+        configuration = load_configuration(options.config) if options.config else None
+        check = Check(_load(options.plugin), _arguments(options.args), manifests, configuration)
+        findings = check.run(
+            lambda token: shlex.join([*words, "--replay", token]),
+            seconds=options.seconds,
+            seed=options.seed,
+            replay=options.replay,
+        )
+    notes = [*check.summary().lines(), *(manifests.notes if manifests else ())]
+    return commands.finish(options, findings, check.explorations, notes)
+
+
+def _arguments(text: str | None) -> Any:
+    try:
+        return None if text is None else yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise UsageError(f"--args takes YAML or JSON, such as '{{limit: 2}}': {error}") from None
+
+
+def _load(target: str) -> Any:
+    module, colon, name = target.rpartition(":")
+    if not colon:
+        if plugin := BUILT_IN.get(target) or load_plugin(target):
+            return plugin
+        hint = suggestion(target, BUILT_IN) or "; name your own as MODULE:CLASS"
+        raise UsageError(f"there is no plugin named {target!r}{hint}")
+    folder = os.getcwd()
+    if module.endswith(".py"):
+        if not os.path.isfile(module):
+            raise UsageError(f"there is no file {module!r}")
+        folder, module = str(Path(module).absolute().parent), Path(module).stem
+    sys.path.insert(0, folder)
+    try:
+        loaded = importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{module!r} cannot be imported: {type(error).__name__}: {error}") from None
+    try:
+        return reduce(getattr, name.split("."), loaded)
+    except AttributeError:
+        raise UsageError(f"{module} has no class {name!r}{suggestion(name, vars(loaded))}") from None
