@@ -14,14 +14,14 @@ from racecheck.state.generating import Generator
 from racecheck.state.judging import Fault, Judge, Unsteady
 from racecheck.state.running import Runner
 from racecheck.state.scenario import Call, Scenario
-from racecheck.state.shrinking import smallest
+from racecheck.state.shrinking import most_telling, smallest
 from racecheck.state.subject import Subject
 from racecheck.state.survey import Survey
 from racecheck.state.verdict import StateSummary
 
 # In steps of the controlled runtime. What one stage leaves goes to the next.
-WORK_TO_SURVEY = 25_000
-WORK_ON_CLONES, WORK_ON_PAIRS, WORK_ON_CROWDS = 25_000, 110_000, 130_000
+WORK_TO_SURVEY = 20_000
+WORK_ON_CLONES, WORK_ON_PAIRS, WORK_ON_CROWDS = 20_000, 90_000, 100_000
 WORK_A_PAIR, WORK_A_CROWD, WORK_A_GIVEN_SCENARIO = 4_000, 5_000, 250_000
 
 
@@ -76,7 +76,7 @@ def check_state(
             runner.opens_things = False
             judge, fault = attempt()
             subject.notes.append("results without __eq__ were compared by identity: their fields vary by run")
-        error = fault and explain(fault if given else smallest(fault, judge), judge)
+        error = fault and explain((most_telling if given else smallest)(fault, judge), judge)
     if error:
         raise error
     called = [call.operation for call in given.calls] if given else subject.menu

@@ -172,7 +172,7 @@ class Generator:
 
         readers = [each for each in survey.menu if each not in survey.writers | survey.blockers]
         takers = [each for each in survey.menu if each in survey.informative and each not in readers]
-        reading = asking(readers)[: max(MOST_OBSERVERS, len(readers))] + [*map(Call, self._subject.fields)]
+        reading = [*asking(readers)[: max(MOST_OBSERVERS, len(readers))], *map(Call, self._subject.fields)]
         taking = asking([each for each in takers if each not in survey.blockers])[: MOST_OBSERVERS // 2]
         taking += [call for call in taking if not call.arguments] * 2
         # What a hidden field has become may show only after one more change.

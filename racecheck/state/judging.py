@@ -81,6 +81,8 @@ class Judge:
         failure = run.runtime.failure
         if failure and failure.exception:
             return Fault("crash", scenario, run)
+        if run.was_given_up:
+            return None
         if not self._is_linearizable(run) and not self._is_like_taking_turns(run):
             self._insist_on_determinism()
             return Fault(
@@ -115,8 +117,11 @@ class Judge:
 
     def _is_linearizable(self, run: Run) -> bool:
         return any(
-            self.agrees(run, self.reference(order))
-            and all(self._blocks_rightly(order, index) for index in run.blocked)
+            self.reference(order).was_given_up
+            or (
+                self.agrees(run, self.reference(order))
+                and all(self._blocks_rightly(order, index) for index in run.blocked)
+            )
             for order in self.candidates(run)
         )
 

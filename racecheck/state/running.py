@@ -18,7 +18,7 @@ from racecheck.explore.control import Control
 from racecheck.explore.narrate import Narrator
 from racecheck.explore.runtime import Runtime
 from racecheck.explore.strategies.base import Strategy
-from racecheck.explore.tasks import CONCURRENT, Abort
+from racecheck.explore.tasks import CONCURRENT, Abort, Task
 from racecheck.findings.model import Finding
 from racecheck.instrument.compiling import instrumented_code
 from racecheck.state import caller
@@ -30,6 +30,7 @@ from racecheck.state.values import SCALARS, Camera, Picture, Sharing, has_identi
 WORK_OF_A_RUN, WORK_OF_A_THREAD, WORK_OF_A_CALL = 20, 20, 3
 IDLE_WAKES = 40
 """A call that wakes this often and changes nothing is polling, and counts as blocked."""
+MOST_STEPS_IN_ORDER = 15_000
 SECONDS_TO_SETTLE = 0.25
 _LOOPED_OVER = (list, dict, set, deque, KeysView, ValuesView, ItemsView, MappingProxyType)
 
@@ -59,6 +60,17 @@ def _loop_over() -> Callable[[Any], list[object]]:
     exec(instrumented_code(caller.__file__), namespace)
     function: Callable[[Any], list[object]] = namespace["loop_over"]
     return function
+
+
+class _Impatient(Strategy):
+    """Gives up on calls that go on and on."""
+
+    next_stop = MOST_STEPS_IN_ORDER
+
+    def choose(self, runtime: Runtime, candidates: list[Task], default: Task) -> Task:
+        if len(runtime.trace) >= self.next_stop:
+            runtime.cut_off(f"calls that took more than {MOST_STEPS_IN_ORDER:,} steps were given up")
+        return default
 
 
 class Supplies:
@@ -193,6 +205,10 @@ class Run:
         ]
 
     @property
+    def was_given_up(self) -> bool:
+        return bool(self.blocked) and not self.runtime.failure
+
+    @property
     def blocked(self) -> list[int]:
         return [index for index in self.began if index not in self.ended]
 
@@ -220,7 +236,7 @@ class Runner:
             for index in range(len(calls)) if order is None else order:
                 run.perform(index)
 
-        return self._execute(run, body, Strategy())
+        return self._execute(run, body, _Impatient())
 
     def in_threads(self, scenario: Scenario, strategy: Strategy, narrator: Narrator | None = None) -> Run:
         run = Run(self, scenario.calls, as_reference=False)

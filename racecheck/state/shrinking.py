@@ -16,11 +16,14 @@ WORK_TO_SHRINK = 120_000
 WORK_A_TRY = 15_000
 
 
+def most_telling(fault: Fault, judge: Judge) -> Fault:
+    """A wrong result says more than the race behind it."""
+    return (fault.rule == "race" and judge.search(fault.scenario, WORK_A_TRY, races=False)) or fault
+
+
 def smallest(fault: Fault, judge: Judge) -> Fault:
     limit = judge.runner.work + WORK_TO_SHRINK
-    if fault.rule == "race":
-        # A wrong result says more than the race behind it.
-        fault = judge.search(fault.scenario, WORK_A_TRY, races=False) or fault
+    fault = most_telling(fault, judge)
     tried = {fault.scenario}
     while True:
         for scenario in _smaller(fault.scenario):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, product, zip_longest
 from random import Random
 
+from racecheck.errors import UsageError
 from racecheck.explore.events import SYNC, WRITE
 from racecheck.state.arguments import Pool
 from racecheck.state.judging import Fault, Judge
@@ -126,7 +127,7 @@ class Survey:
         ]
         length = max([SHORTEST_FILL, *(each + 2 for each in sizes)])
         others = tuple(calls[0] for calls in self.calls.values())
-        for operation, pools in self.menu.items():
+        for operation, pools in [*self.menu.items()]:
             if operation in self.writers:
                 yield (
                     *(Call(operation, tuple(pool.distinct(at) for pool in pools)) for at in range(length)),
@@ -136,7 +137,12 @@ class Survey:
                     yield (self.calls[operation][0],) * length + others
 
     def _walk(self, walk: Calls, repeat: bool) -> Fault | None:
+        if any(call.operation not in self.menu for call in walk):
+            return None
         run = self._runner.in_order(walk)
+        if run.was_given_up:
+            self._drop(run.calls[run.blocked[0]])
+            return None
         if self._runner.subject.model or run.races or run.runtime.failure:
             if fault := self._judge.judge(Scenario(walk), run):
                 return fault
@@ -147,6 +153,22 @@ class Survey:
         if run.blocked and len(walk) > 2:
             return self._walk(walk[: run.blocked[0]] + walk[run.blocked[0] + 1 :][:WALK_LENGTH], repeat=False)
         return None
+
+    def _drop(self, endless: Call) -> None:
+        operation, subject = endless.operation, self._runner.subject
+        self.calls[operation] = [each for each in self.calls[operation] if each != endless]
+        if operation not in self.returned or not self.calls[operation]:
+            subject.notes.append(f"not checked: {operation.name} (it did not come to an end)")
+            del self.menu[operation], self.calls[operation]
+            self._paths = {
+                path: each for path, each in self._paths.items() if each.call.operation != operation
+            }
+            self._judge.wakers = [each for each in self._judge.wakers if each.operation != operation]
+        if not self.menu:
+            raise UsageError(
+                f"{endless} does not come to an end, and {subject.name} has no other operation."
+                f" Name some, as in check_state({subject.name}, operations=['put', 'get'])"
+            )
 
     def _learn(self, run: Run) -> None:
         for index in run.began:
