@@ -49,6 +49,10 @@ def _lock_is_free(lock: Any) -> bool:
     return not _real["locked"](lock)
 
 
+# The runtime asks on behalf of any task, which must not order the one that happens to be running.
+_core.mark_code(_lock_is_free.__code__, Mark.BOOKKEEPING)
+
+
 def _rlock_is_free(lock: Any) -> bool:
     """All tasks share one OS thread, so a real RLock is "owned" whichever of them holds it."""
     return not _real["owned"](lock) and id(lock) not in _releasing
