@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -189,25 +190,14 @@ def test_modules_that_the_rewriter_itself_uses_can_be_included(python, tmp_path)
 
 
 def test_programs_that_look_at_themselves_notice_nothing(python, tmp_path):
-    folder = Path(__file__).with_name("transparent")
+    folder, report = Path(__file__).with_name("transparent"), tmp_path / "report.json"
     cases = [each for each in folder.glob("test_*.py") if compiles(each)]
-    result = python(
-        *(
-            "-m",
-            "pytest",
-            "-pracecheck",
-            "-pno:cacheprovider",
-            "--noconftest",
-            f"--rootdir={folder}",
-            "-c",
-            os.devnull,
-        ),
-        *("--race", "--race-strict", f"--race-report={tmp_path / 'report.json'}", *map(str, cases)),
-    )
+    alone = ["-pno:cacheprovider", f"--rootdir={folder}", f"--confcutdir={folder}", "-c", os.devnull]
+    checking = ["-pracecheck", "--race", "--race-strict", f"--race-report={report}"]
+    result = python("-m", "pytest", *alone, *checking, *map(str, cases))
     assert result.returncode == 0, result.stdout
-    assert {each.stem for each in cases} <= set(
-        json.loads((tmp_path / "report.json").read_text())["instrumented"]
-    )
+    assert re.search(r"\b(\d+) of \1 tests started threads", result.stdout)
+    assert {each.stem for each in cases} <= set(json.loads(report.read_text())["instrumented"])
 
 
 def compiles(path):
