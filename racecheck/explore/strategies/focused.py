@@ -9,6 +9,7 @@ from itertools import cycle
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from racecheck.explore.stacks import users_frame
 from racecheck.explore.strategies.auto import Portfolio
 from racecheck.explore.strategies.sampling import Pct, Pos, Sampler, Sharing
 
@@ -40,6 +41,7 @@ class Stalls(Sampler):
         self._lowest = 0.0
         self._arrivals: Counter[Line] = Counter()
         self._last_line: dict[Task, Line | None] = {}
+        self._last_lock: dict[Task, tuple[Line, int]] = {}
         self._preempts = draw.random() < 0.25
         chosen = draw.sample(lines, min(len(lines), draw.choice((1, 2, 2, 3))))
         self._stalls = {(line, draw.randint(1, self._most_arrivals[line])) for line in chosen}
@@ -64,10 +66,21 @@ class Stalls(Sampler):
     def _stalls_here(self, task: Task) -> bool:
         line = self._line_in_focus(sys._getframe())
         is_new, self._last_line[task] = line != self._last_line.get(task), line
+        if line and task.wait and task.wait.verb == "acquire" and self._is_second_lock(task, line):
+            line, is_new = (line[0], -line[1]), True
         if line is None or not is_new:
             return False
         self._arrivals[line] += 1
         return (line, self._arrivals[line]) in self._stalls
+
+    def _is_second_lock(self, task: Task, line: Line) -> bool:
+        """`with first, second:` has a place to stall in the middle of its line."""
+        frame = users_frame(sys._getframe())
+        if frame is None or (frame.f_code.co_qualname, frame.f_lineno) != line:
+            return False
+        before, offset = self._last_lock.get(task, (None, 0))
+        self._last_lock[task] = line, frame.f_lasti
+        return before == line and offset < frame.f_lasti
 
     def _line_in_focus(self, frame: FrameType | None) -> Line | None:
         while frame:
