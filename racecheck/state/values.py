@@ -18,7 +18,7 @@ from racecheck.sync.atomic import Atomic
 from racecheck.sync.rwlock import RWLock
 from racecheck.sync.syncmap import SyncMap
 
-SCALARS = frozenset({int, str, bool, bytes, type(None)})
+SCALARS: frozenset[type] = frozenset({int, str, bool, bytes, type(None)})
 LOCKS = (LockType, RLock, RWLock, threading.Condition)
 CODE = (FunctionType, BuiltinFunctionType, MethodType)
 DEEPEST = 8

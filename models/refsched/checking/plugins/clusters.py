@@ -61,8 +61,8 @@ def from_objects(objects: Iterable[ApiObject]) -> Cluster:
     pending = [each for each in pods if not each.node_name]
     if len(nodes) < 2 or not pending:
         raise UsageError(
-            f"nothing can overlap in a cluster of {len(nodes)} node(s) and {len(pending)} pending pod(s): it needs"
-            " two nodes and a pod without nodeName. Leave the cluster out to have one generated"
+            f"nothing can overlap in a cluster of {len(nodes)} node(s) and {len(pending)} pending pod(s):"
+            " it needs two nodes and a pod without nodeName. Leave the cluster out to have one generated"
         )
     names = {each.name for each in nodes[:MOST_NODES]}
     bound = [each for each in pods if each.node_name in names][:MOST_BOUND]

@@ -163,7 +163,7 @@ class _Trial:
         untouched = self._verdict(self._state, node)
         expected = self._while_filling([])
         if (now := self._verdict(self._state, node)) != untouched:
-            detail = f"after it added pods to a clone of the state, with the original {_difference(untouched, now)}"
+            detail = f"after it changed a clone of the state, with the original {_difference(untouched, now)}"
             raise probe.breaks(
                 "AddPod" if hasattr(probe.plugin, "add_pod") else "Filter", "clone-is-separate", detail
             )

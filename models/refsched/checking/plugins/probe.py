@@ -83,8 +83,9 @@ class Probe:
             del vars(handle.informers)["add_handler"]
         if not any(hasattr(plugin, method) for method in EXTENSION_POINTS.values()):
             raise UsageError(
-                f"plugin {self.name} extends no extension point, so there is nothing to check. Give it a method"
-                f" such as `def filter(self, state, pod, node_info)`: one of {', '.join(EXTENSION_POINTS.values())}"
+                f"plugin {self.name} extends no extension point, so there is nothing to check. Give it a"
+                " method such as `def filter(self, state, pod, node_info)`:"
+                f" one of {', '.join(EXTENSION_POINTS.values())}"
             )
         if hasattr(plugin, "reserve") != hasattr(plugin, "unreserve"):
             raise UsageError(

@@ -30,7 +30,7 @@ CURES: Mapping[str, str] = {
     "read-only": "Pods, nodes and the snapshot belong to the scheduler. Change a copy.",
     "no-snapshot-outside-cycle": "Read handle.informers, or copy what you need into CycleState beforehand.",
     "clone-is-separate": "Give the value a clone method that copies all that add_pod and remove_pod change.",
-    "remove-undoes-add": "Make remove_pod take back exactly what add_pod, or pre_filter, counted for the pod.",
+    "remove-undoes-add": "Make remove_pod take back just what add_pod, or pre_filter, counted for the pod.",
     "unreserve-idempotent": "Remember what each pod reserved, and give back only that, once.",
     "score-in-range": "Return an int from 0 to 100, or scale the scores in normalize_score.",
     "node-order": "Let a node's result depend on that node and on what pre_filter or pre_score stored.",

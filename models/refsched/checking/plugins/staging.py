@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from racecheck import UsageError
@@ -20,6 +21,7 @@ from refsched.cluster.clock import ManualClock
 from refsched.config.model import DEFAULT_PLUGINS, MULTI_POINT, Configuration, PluginEntry, PluginSet, Profile
 from refsched.framework.cycle_state import CycleState
 from refsched.framework.events import ClusterEvent
+from refsched.framework.handle import Handle
 from refsched.framework.interfaces import PluginFactory, plugin_name
 from refsched.framework.node_info import NodeInfo
 from refsched.framework.parallelizer import Parallelizer
@@ -37,7 +39,7 @@ _BARE_PROFILE = ("PrioritySort", "DefaultPreemption", "DefaultBinder")
 class Stagehand:
     """The other plugin: it fails pods at chosen points, forces preemption, and ends endless retries."""
 
-    def __init__(self) -> None:
+    def __init__(self, args: Mapping[str, Any], handle: Handle) -> None:
         self._attempts: Counter[str] = Counter()
 
     def events_to_register(self) -> Sequence[ClusterEvent]:
@@ -83,7 +85,7 @@ class Backwards(Parallelizer):
 def configured(
     plugin: PluginFactory, args: Mapping[str, Any] | None, given: Configuration | None
 ) -> Configuration:
-    """One profile with the stagehand first: the author's that enables the plugin, or else the least there is."""
+    """One profile, with the stagehand first: the author's that enables the plugin, or else a bare one."""
     name = plugin_name(plugin)
     if not isinstance(given, Configuration | None):
         raise UsageError("a configuration comes from load_configuration(path) or parse_configuration(text)")
@@ -171,7 +173,7 @@ class Play:
             changes: list[list[Callable[[], object]]] = [
                 [lambda: api.create(extra), lambda: api.patch(node, labels={**node.labels, **touched})],
                 [lambda: [api.patch(each, annotations={**each.annotations, **touched}) for each in kinds]],
-                [lambda: api.delete(extra), lambda: [api.delete(each) for each in cluster.bound[:1]]],
+                [lambda: api.delete(extra), *(partial(api.delete, each) for each in cluster.bound[:1])],
             ]
             changes[1].append(lambda: api.create(self._pod(0, "late")))
             for index, batch in enumerate(changes):
