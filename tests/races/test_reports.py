@@ -1,6 +1,7 @@
 """What a finding says about a race."""
 
 import pytest
+
 from support.projects import Project
 
 PROGRAM = """
