@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -27,9 +26,12 @@ class NodeMemo:
     """A Filter that writes CycleState, and takes its lock wherever callers are meant to."""
 
     def filter(self, state: CycleState, pod: Pod, node_info: NodeInfo) -> None:
-        locks = isinstance(state, CallerLockedCycleState) and not isinstance(state, InternalLockCycleState)
-        with vars(state)["lock"].write() if locks else nullcontext():
-            state.write(f"NodeMemo/{node_info.name}", [each.name for each in node_info.pods])
+        key, names = f"NodeMemo/{node_info.name}", [each.name for each in node_info.pods]
+        if isinstance(state, CallerLockedCycleState) and not isinstance(state, InternalLockCycleState):
+            with state.lock.write():
+                state.write(key, names)
+        else:
+            state.write(key, names)
 
     def events_to_register(self) -> tuple[()]:
         return ()
