@@ -10,10 +10,10 @@ from typing import Literal
 from racecheck.detect.detector import detector
 from racecheck.errors import UsageError
 from racecheck.state.explaining import explain
-from racecheck.state.generating import Generator
+from racecheck.state.generating import CLONING, Generator
 from racecheck.state.judging import Fault, Judge, Unsteady
 from racecheck.state.running import Runner
-from racecheck.state.scenario import Call, Scenario
+from racecheck.state.scenario import PEER, Call, Scenario
 from racecheck.state.shrinking import most_telling, smallest
 from racecheck.state.subject import Subject
 from racecheck.state.survey import Survey
@@ -23,6 +23,7 @@ from racecheck.state.verdict import StateSummary
 WORK_TO_SURVEY = 20_000
 WORK_ON_CLONES, WORK_ON_PAIRS, WORK_ON_CROWDS = 20_000, 90_000, 100_000
 WORK_A_PAIR, WORK_A_CROWD, WORK_A_GIVEN_SCENARIO = 4_000, 5_000, 250_000
+OPERATIONS_OF_A_SMALL_CLASS = 6
 
 
 def check_state(
@@ -62,20 +63,16 @@ def check_state(
     subject.instrument()
     runner = Runner(subject)
 
-    def attempt() -> tuple[Judge, Fault | None]:
-        judge = Judge(runner, seed)
-        return judge, _recheck(judge, given, effort) if given else _search(
-            judge, solved, effort, Random(seed)
-        )
-
     with detector.aside(), runner.control:
-        try:
-            judge, fault = attempt()
-        except Unsteady:
-            # Perhaps the results differ only inside objects without `==`, as by a timestamp.
-            runner.opens_things = False
-            judge, fault = attempt()
-            subject.notes.append("results without __eq__ were compared by identity: their fields vary by run")
+        while True:
+            judge = Judge(runner, seed)
+            try:
+                fault = (
+                    _recheck(judge, given, effort) if given else _search(judge, solved, effort, Random(seed))
+                )
+                break
+            except Unsteady as unsteady:
+                _look_less_closely(runner, unsteady)
         error = fault and explain((most_telling if given else smallest)(fault, judge), judge)
     if error:
         raise error
@@ -83,6 +80,19 @@ def check_state(
     names = dict.fromkeys([*(each.name for each in called), *["clone"] * (subject.clones and not given)])
     notes = (*subject.notes, *runner.limits)
     return StateSummary(subject.name, tuple(names), judge.scenarios, judge.exhausted, judge.schedules, notes)
+
+
+def _look_less_closely(runner: Runner, unsteady: Unsteady) -> None:
+    """What we chose to compare unasked may hold a timestamp or an identifier. A method's result may not."""
+    subject = runner.subject
+    if unsteady.operation in subject.fields:
+        subject.fields.remove(unsteady.operation)
+        subject.notes.append(f"not checked: the field {unsteady.operation.name} (it varies from run to run)")
+    elif runner.opens_things:
+        runner.opens_things = False
+        subject.notes.append("results without __eq__ were compared by identity: their fields vary by run")
+    else:
+        raise UsageError(str(unsteady)) from None
 
 
 def _recheck(judge: Judge, scenario: Scenario, effort: float) -> Fault | None:
@@ -93,8 +103,15 @@ def _recheck(judge: Judge, scenario: Scenario, effort: float) -> Fault | None:
 def _search(judge: Judge, solved: list[Call], effort: float, random: Random) -> Fault | None:
     runner, subject = judge.runner, judge.runner.subject
     survey = Survey(judge, random)
+    effort *= min(1.4, max(1, len(subject.menu) / OPERATIONS_OF_A_SMALL_CLASS))
     for call in solved:
         survey.add(call)
+    # Before anything else, since state that is kept on the class may change only once.
+    for calls in survey.calls.values() if subject.clones else ():
+        first = Scenario((CLONING, calls[0]))
+        run = runner.in_order(first.calls)
+        if PEER not in calls[0].arguments and run.sharing and run.sharing.changed():
+            return Fault("sharing", first, run)
     if fault := survey.run(round(WORK_TO_SURVEY * effort)):
         return fault
     if idle := [each.name for each in subject.menu if each not in survey.returned]:

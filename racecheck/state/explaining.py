@@ -26,7 +26,7 @@ def explain(fault: Fault, judge: Judge) -> StateError:
     subject, scenario = judge.runner.subject, fault.scenario
     run, schedule = _narrated(fault, judge) if scenario.threads else (fault.run, ())
     judge.judge(scenario, run)
-    shared = _shared_fields(scenario, judge)
+    shared = _shared_fields(fault, judge)
     lines, findings = _table(scenario, run), [*run.races]
     if fault.rule == "result":
         cure = (
@@ -36,6 +36,10 @@ def explain(fault: Fault, judge: Judge) -> StateError:
             cure = "Have clone copy all the state." if scenario.clones else "Mend the class, or the model."
         lines += _expectations(scenario, run, judge)
         findings.insert(0, Finding("failing-schedule", "error", subject.name, "", cure=cure))
+    elif fault.rule == "sharing":
+        findings.insert(
+            0, Finding("failing-schedule", "error", subject.name, "These calls change what both hold.")
+        )
     elif fault.rule != "race":
         findings.insert(0, _stuck_or_crashed(run, subject.name))
     if any(access.file == caller.__file__ for each in findings for access in each.accesses):
@@ -81,13 +85,9 @@ def _narrated(fault: Fault, judge: Judge) -> tuple[Run, tuple[Step, ...]]:
     return run, (*(replace(each, switch="") for each in steps[:1]), *steps[1:])
 
 
-def _shared_fields(scenario: Scenario, judge: Judge) -> list[str]:
-    runner = judge.runner
-    if not scenario.clones or runner.subject.clone != "independent":
-        return []
-    runner.notes_sharing = True
-    sharing = runner.in_order(scenario.calls).sharing
-    runner.notes_sharing = False
+def _shared_fields(fault: Fault, judge: Judge) -> list[str]:
+    runner, scenario = judge.runner, fault.scenario
+    sharing = (runner.in_order(scenario.calls) if scenario.threads else fault.run).sharing
     return [runner.subject.name + path for path in sharing.changed()] if sharing else []
 
 

@@ -36,7 +36,7 @@ class Generator:
 
     def pairs(self) -> Iterator[Scenario]:
         """Two threads of one call each."""
-        return self._finish(in_turn(*map(self._pairs_around, self._situations)))
+        return self._finish(in_turn(self._twins(), *map(self._pairs_around, self._situations)))
 
     def crowds(self) -> Iterator[Scenario]:
         """More threads, or more calls in each. It ends only if new ones become hard to find."""
@@ -56,6 +56,16 @@ class Generator:
                 change = self._survey.like(operation, call.arguments[:1], rest)._replace(on=on)
                 yield (*before, call, CLONING, change), ()
             yield (*before, call, CLONING, self._survey.like(operation, (), 1)._replace(on=COPY)), ()
+
+    def _twins(self) -> Iterator[Draft]:
+        """One call twice, with the rarer values too: each may pass a limit that the two together do not."""
+        delicate = {each.call.operation: each for each in self._writing[::-1] if each.delicate}
+        return in_turn(
+            *(
+                [(each.before, ((call,), (call,))) for call in self._survey.calls[operation]]
+                for operation, each in delicate.items()
+            )
+        )
 
     def _pairs_around(self, situation: Situation) -> Iterator[Draft]:
         before, call, like = situation.before, situation.call, self._survey.like

@@ -16,7 +16,7 @@ from racecheck.explore.strategies.base import Strategy
 from racecheck.state.running import BLOCKED, Run, Runner
 from racecheck.state.scenario import Call, Calls, Scenario
 
-Rule = Literal["result", "deadlock", "race", "crash"]
+Rule = Literal["result", "deadlock", "race", "sharing", "crash"]
 Order = tuple[int, ...]
 REPEATS = 4
 
@@ -51,7 +51,10 @@ class Judge:
         self._acts_then_waits: set[object] = set()
 
     def search(self, scenario: Scenario, work: int, races: bool = True) -> Fault | None:
-        """Try the scenario's schedules, until there are no more or `work` is spent."""
+        """Try the scenario's schedules, until there are no more or `work` is spent.
+
+        Without `races`, only what a caller can see counts: not a race, nor a field that a clone shares.
+        """
         self.scenarios += 1
         if not scenario.threads:
             self.schedules += 1
@@ -83,13 +86,17 @@ class Judge:
             return Fault("crash", scenario, run)
         if run.was_given_up:
             return None
-        if not self._is_linearizable(run) and not self._is_like_taking_turns(run):
+        if not (
+            self._is_linearizable(run) or self._differs_by_set_order(run) or self._is_like_taking_turns(run)
+        ):
             self._insist_on_determinism()
             return Fault(
                 "deadlock" if run.blocked and self._explains_returns(run) else "result", scenario, run
             )
         if run.blocked and not scenario.threads and not self.may_wait(run):
             return Fault("deadlock", scenario, run)
+        if races and not scenario.threads and run.sharing and run.sharing.changed():
+            return Fault("sharing", scenario, run)
         return Fault("race", scenario, run) if races and run.races else None
 
     def reference(self, order: Order) -> Run:
@@ -124,6 +131,22 @@ class Judge:
             )
             for order in self.candidates(run)
         )
+
+    def _differs_by_set_order(self, run: Run) -> bool:
+        """A true copy of a set may list or pop its items in another order."""
+        if not self._scenario.clones or self.runner.subject.model or run.blocked:
+            return False
+        for order in self.candidates(run):
+            real = self.runner.in_order(run.calls, order)
+            sharing = real.sharing
+            if (
+                sharing
+                and sharing.equal_but_for_set_order
+                and not sharing.changed()
+                and self.agrees(run, real)
+            ):
+                return True
+        return False
 
     def _blocks_rightly(self, order: Order, index: int) -> bool:
         alone = self.reference((*order, index))
@@ -204,6 +227,7 @@ class Judge:
 
 class Unsteady(UsageError):
     def __init__(self, name: str, calls: list[Call], first: object, second: object) -> None:
+        self.operation = calls[-1].operation
         earlier = f", after {'; '.join(map(str, calls[-6:-1]))}" if calls[1:] else ""
         super().__init__(
             f"results differ between two sequential runs of {name}: {calls[-1]} gave {first!r} and then"

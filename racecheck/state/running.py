@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from racecheck.detect.detector import detector
 from racecheck.errors import UsageError
 from racecheck.explore.control import Control
+from racecheck.explore.events import RESUME
 from racecheck.explore.narrate import Narrator
 from racecheck.explore.runtime import Runtime
 from racecheck.explore.strategies.base import Strategy
@@ -27,7 +28,7 @@ from racecheck.state.subject import Factory, Subject
 from racecheck.state.values import SCALARS, Camera, Picture, Sharing, has_identity_only
 
 # Work is counted in steps, so that a verdict does not depend on the machine.
-WORK_OF_A_RUN, WORK_OF_A_THREAD, WORK_OF_A_CALL = 20, 20, 3
+WORK_OF_A_RUN, WORK_OF_A_THREAD, WORK_OF_A_CALL, WORK_OF_A_SPIN = 20, 20, 3, 100
 IDLE_WAKES = 40
 """A call that wakes this often and changes nothing is polling, and counts as blocked."""
 MOST_STEPS_IN_ORDER = 15_000
@@ -172,7 +173,7 @@ class Run:
         else:
             twin = source if self._as_reference and subject.model else call.operation.apply(source, [])
         self._objects[COPY] = twin
-        if self._runner.notes_sharing:
+        if not self._as_reference and len(self.runtime.tasks) == 1 and subject.clone == "independent":
             self.sharing = Sharing(source, twin)
         return Picture("a copy")
 
@@ -223,7 +224,6 @@ class Runner:
         self.work = 0
         self.limits: dict[str, None] = {}
         self.opens_things = True
-        self.notes_sharing = False
         _loop_over()
 
     def in_order(self, calls: Calls, order: Sequence[int] | None = None, as_reference: bool = False) -> Run:
@@ -289,6 +289,7 @@ class Runner:
         run.races = [each for each in detector.findings() if each.severity == "error"]
         detector.checkpoint()
         self.work += WORK_OF_A_RUN + len(runtime.trace)
+        self.work += WORK_OF_A_SPIN * sum(event[1] == RESUME for event in runtime.trace)
         self.work += WORK_OF_A_THREAD * (len(runtime.tasks) - 1) + WORK_OF_A_CALL * len(run.began)
         self.limits |= dict.fromkeys(runtime.limits)
         name = self.subject.name

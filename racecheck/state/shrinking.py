@@ -31,7 +31,7 @@ def smallest(fault: Fault, judge: Judge) -> Fault:
                 return fault
             if scenario not in tried and scenario.is_coherent() and scenario.calls:
                 tried.add(scenario)
-                if found := judge.search(scenario, WORK_A_TRY, races=fault.rule == "race"):
+                if found := judge.search(scenario, WORK_A_TRY, races=fault.rule in ("race", "sharing")):
                     fault = found
                     break
         else:

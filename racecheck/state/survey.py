@@ -76,17 +76,17 @@ class Survey:
 
     def run(self, work: int) -> Fault | None:
         every = [call for row in zip_longest(*self.calls.values()) for call in row if call]
-        for walks in ([(call, call) for call in every], self._walks() if every else ()):
+        for walks in ([(call, call) for call in every], self._walks(), self._follow_ups()) if every else ():
             limit = self._runner.work + work
             for number, walk in enumerate(walks):
                 if fault := self._walk(walk, repeat=number % 3 == 0 or number < len(self.calls)):
                     return fault
                 if self._runner.work > limit and number >= len(self.calls):
                     break
-        limit = self._runner.work + work // 2
-        for path, situation in [*self._paths.items()]:
-            if self._runner.work < limit and len(situation.before) <= 2 * WALK_LENGTH:
-                self._shorten(path)
+            limit = self._runner.work + work // 2
+            for path, situation in [*self._paths.items()]:
+                if self._runner.work < limit and 1 < len(situation.before) <= 2 * WALK_LENGTH:
+                    self._shorten(path)
         return None
 
     def common_call(self) -> Call:
@@ -117,6 +117,25 @@ class Survey:
                     call = self._random.choice(self.situations).call
                 walk.append(call)
             yield tuple(walk)
+
+    def _follow_ups(self) -> Iterator[Calls]:
+        """After each change, with each choice of an enum or the like, every operation on the same key."""
+        done: set[Calls] = set()
+        while fresh := [
+            each for each in self.situations if each.writes and (*each.before, each.call) not in done
+        ]:
+            situation = min(fresh, key=lambda each: len(each.before))
+            done.add((*situation.before, situation.call))
+            operation, values, _ = situation.call
+            variants = [
+                (*values[:at], each, *values[at + 1 :])
+                for at, pool in enumerate(self.menu[operation])
+                for each in pool.values[:COMMON_CALLS]
+                if pool.nth is None and each != values[at]
+            ]
+            for arguments, follower in product([values, *variants], [*self.menu]):
+                if follower in self.menu and len(situation.before) < WALK_LENGTH:
+                    yield (*situation.before, Call(operation, arguments), self.like(follower, arguments))
 
     def _fills(self) -> Iterator[Calls]:
         """One operation many times over, to reach a capacity or a threshold."""

@@ -149,11 +149,20 @@ class Sharing:
 
     def __init__(self, source: object, twin: object) -> None:
         theirs = {id(value) for _, value in reachable(twin)}
-        self._common = [
-            (path, value, _contents(value))
-            for path, value in reachable(source)
-            if id(value) in theirs and type(value) not in SCALARS
+        held = [*reachable(source)]
+        common = [(path, value) for path, value in held if id(value) in theirs and type(value) not in SCALARS]
+        hidden = {name for name, _ in parts(source)}
+        common += [
+            (f".{name}", value)
+            for base in type(source).__mro__
+            for name, value in vars(base).items()
+            if isinstance(value, dict | list | set | deque)
+            and not name.startswith("__")
+            and name not in hidden
         ]
+        self._common = [(path, value, _contents(value)) for path, value in common]
+        has_sets = any(isinstance(value, set | frozenset) for _, value in held)
+        self.equal_but_for_set_order = has_sets and _contents(source) == _contents(twin)
 
     def changed(self) -> list[str]:
         """The paths of the outermost shared objects that have changed. The empty path is the root."""

@@ -116,6 +116,19 @@ def test_a_clone_may_share_on_purpose_but_must_then_share_its_lock():
     assert "copy.add(" in str(failure(TwoLocks, clone="shared"))
 
 
+def test_a_clone_shares_what_is_kept_on_the_class():
+    class Seen:
+        _keys = set()  # noqa: RUF012
+
+        def add(self, key: int) -> None:
+            self._keys.add(key)
+
+        def clone(self):
+            return Seen()
+
+    assert "the copy shares Seen._keys" in str(failure(Seen))
+
+
 class Diary:
     def __init__(self):
         self._days = {}

@@ -35,8 +35,11 @@ FAULTS = {
     "BatchIsNotAtomic": (WRONG, (0, [1, 1], 0)),
     "CloneForgets": (CLONE, (2, [], 1)),
     "CloneIsTorn": (WRONG, (0, [1, 1], 1)),
-    "CloneIsItself": (f"{CLONE}: the copy is the object itself", (1, [], 2)),
+    "CloneIsItself": (f"{CLONE}: the copy is the object itself", (2, [], 0)),
     "CloneSteals": (CLONE, (2, [], 1)),
+    "SharesItsLog": (f"{CLONE}: the copy shares SharesItsLog._log", (2, [], 0)),
+    "OverdrawsALargeLimit": (WRONG, (0, [1, 1], 0)),
+    "FinishesTwice": (WRONG, (2, [1, 1], 0)),
     "WrongOnceSealed": (WRONG, (3, [1, 1], 0)),
 }
 SOUND = [

@@ -489,3 +489,59 @@ class WrongOnceSealed(Locked):
         with self._lock:
             self._count = count + 1
             return count
+
+
+class SharesItsLog(Locked):
+    """No method shows the list that a copy shares."""
+
+    def __init__(self):
+        super().__init__()
+        self._log = []
+
+    def note(self, line: str) -> None:
+        with self._lock:
+            self._log.append(line)
+
+    def clone(self):
+        twin = SharesItsLog()
+        twin._log = self._log
+        return twin
+
+
+class OverdrawsALargeLimit(Locked):
+    """Only two large amounts pass the check one by one and the limit together."""
+
+    spent = 0
+
+    def spend(self, amount: int) -> bool:
+        with self._lock:
+            if not 0 <= amount <= 1000 - self.spent:
+                return False
+        with self._lock:
+            self.spent += amount
+            return True
+
+
+class FinishesTwice(Locked):
+    """The fault needs a job that was added and then put in one particular mode."""
+
+    def __init__(self):
+        super().__init__()
+        self._modes = {}
+
+    def add(self, job: str) -> None:
+        with self._lock:
+            self._modes[job] = None
+
+    def choose(self, job: str, mode: Mode) -> None:
+        with self._lock:
+            if job in self._modes:
+                self._modes[job] = mode
+
+    def finish(self, job: str) -> bool:
+        with self._lock:
+            if self._modes.get(job) is not Mode.FAST:
+                return False
+        with self._lock:
+            self._modes[job] = None
+            return True

@@ -355,3 +355,25 @@ class OrderedBank:
     def balance(self, name: str) -> int:
         with self._locks[name]:
             return self._money[name]
+
+
+class FreePorts:
+    """A copy of a set pops in another order than its source, and a public field holds the time."""
+
+    def __init__(self):
+        self._lock, self._free, self.changed_at = Lock(), set(), 0.0
+
+    def give(self, ports: list[int]) -> None:
+        with self._lock:
+            self._free.update(ports)
+            self.changed_at = time.time()
+
+    def take(self) -> int:
+        with self._lock:
+            return self._free.pop()
+
+    def clone(self):
+        twin = FreePorts()
+        with self._lock:
+            twin._free, twin.changed_at = set(self._free), self.changed_at
+        return twin
