@@ -157,13 +157,36 @@ static PyObject *last_stranger(PyObject *module, PyObject *unused) { return PyLo
 
 /* Detours. `self` is the tuple of what `divert` or `observer` was given. */
 
+#if PY_VERSION_HEX >= 0x030C0000
+#define FRAMES_LEFT (PyThreadState_Get()->py_recursion_remaining)
+#else
+#define FRAMES_LEFT (PyThreadState_Get()->recursion_remaining)
+#endif
+#if PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030E0000
+#define LEND_FRAMES(count) (FRAMES_LEFT += (count), PyThreadState_Get()->c_recursion_remaining += (count))
+#else
+#define LEND_FRAMES(count) (FRAMES_LEFT += (count))
+#endif
+
+/* The program's own overflow must not strike in the middle of a step, and leave the runtime half changed. */
+#define OUR_FRAMES 40
+
+static PyObject *start_at_top(PyObject *module, PyObject *unused)
+{
+    FRAMES_LEFT = Py_GetRecursionLimit();
+    Py_RETURN_NONE;
+}
+
 static PyObject *diverted(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
     int ours = on_owner() && level >= PyLong_AsLong(PyTuple_GET_ITEM(self, 2));
+    if (ours && level == CONCURRENT && FRAMES_LEFT < OUR_FRAMES) {
+        return PyErr_Format(PyExc_RecursionError, "maximum recursion depth exceeded");
+    }
     return PyObject_Vectorcall(PyTuple_GET_ITEM(self, ours), args, count, names);
 }
 
-static PyObject *observed(PyObject *self, PyObject *const *args, Py_ssize_t count)
+static PyObject *observe(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
     if (count != 4) return PyErr_Format(PyExc_TypeError, "an observer takes 4 arguments");
     if (!on_owner()) {
@@ -181,6 +204,14 @@ static PyObject *observed(PyObject *self, PyObject *const *args, Py_ssize_t coun
     }
     if (level == CONCURRENT) return PyObject_Vectorcall(PyTuple_GET_ITEM(self, 1), args, 4, NULL);
     Py_RETURN_NONE;
+}
+
+static PyObject *observed(PyObject *self, PyObject *const *args, Py_ssize_t count)
+{
+    LEND_FRAMES(2 * OUR_FRAMES);
+    PyObject *result = observe(self, args, count);
+    LEND_FRAMES(-2 * OUR_FRAMES);
+    return result;
 }
 
 static PyMethodDef diverted_method = {"diverted", (PyCFunction)(void (*)(void))diverted, METH_FASTCALL | METH_KEYWORDS};
@@ -230,6 +261,7 @@ static PyMethodDef methods[] = {
     {"track_ages", track_ages, METH_O},
     {"set_births", set_births, METH_O},
     {"is_old", is_old, METH_O},
+    {"start_at_top", start_at_top, METH_NOARGS},
     {"divert", divert, METH_VARARGS},
     {"observer", observer, METH_VARARGS},
     {"exchange_locals", exchange_locals, METH_O},

@@ -34,3 +34,6 @@ def observer(
 
 def exchange_locals(incoming: object, /) -> object:
     """Swap the storage behind `threading.local`. None is that of a new thread."""
+
+def start_at_top() -> None:
+    """Give this greenlet a new thread's whole recursion limit, not what its starter had left."""

@@ -66,6 +66,7 @@ def spawn(
 def _run(runtime: Runtime, task: Task, function: Callable[[], object], starter: greenlet) -> None:
     started_at = len(runtime.trace) - 1
     starter.switch()
+    _native.start_at_top()
     chosen = None
     try:
         try:

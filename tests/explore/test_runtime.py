@@ -6,6 +6,7 @@ import datetime
 import gc
 import queue
 import tempfile
+import sys
 import threading
 import time
 import weakref
@@ -431,3 +432,20 @@ def test_the_runtime_keeps_no_object_alive():
         assert watcher() is None
 
     passes_exhaustively(program)
+
+
+def test_a_thread_may_recurse_to_the_limit_and_beyond():
+    class Counter:
+        depth = 0
+
+        def descend(self):
+            self.depth += 1
+            self.descend()
+
+    def overflow():
+        counter = Counter()
+        with pytest.raises(RecursionError):
+            counter.descend()
+        assert counter.depth > sys.getrecursionlimit() - 20
+
+    assert racecheck.explore(lambda: run_all(overflow, overflow), schedules=3).findings == []
