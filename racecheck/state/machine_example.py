@@ -16,7 +16,7 @@ from racecheck.explore.tasks import Task
 from racecheck.findings.model import Finding
 from racecheck.instrument.session import instrumenter
 from racecheck.report.terminal import render_finding
-from racecheck.state.machine_solver import solver_in_every_thread
+from racecheck.state.machine_solver import solver_in_every_thread, untraced
 from racecheck.state.machine_threads import Threads
 from racecheck.state.verdict import StateError
 
@@ -64,8 +64,8 @@ class Example:
         if Example.running:
             # A test that raised between two rules never tore it down.
             Example.running.close()
-        instrument(type(self.machine))
-        with ExitStack() as stack:
+        with untraced(), ExitStack() as stack:
+            instrument(type(self.machine))
             self.is_symbolic = stack.enter_context(solver_in_every_thread())
             detector.start()
             stack.callback(detector.stop)

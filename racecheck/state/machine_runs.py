@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import hypothesis
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from racecheck.state.machine import ThreadMachine
 
 BACKENDS = ("hypothesis", "crosshair")
+# CrossHair gives a path twice this much CPU time. With no deadline it gives 2.5 s, too little for threads.
+SOLVER_DEADLINE = timedelta(seconds=30)
 HEADING = "To see it again, paste this test:"
 
 
@@ -57,7 +60,7 @@ def run_machine(
         max_examples=examples,
         stateful_step_count=steps,
         backend=backend,
-        deadline=None,
+        deadline=SOLVER_DEADLINE if backend == "crosshair" else None,
         suppress_health_check=list(hypothesis.HealthCheck),
         report_multiple_bugs=False,
         print_blob=False,

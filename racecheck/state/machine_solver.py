@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import SimpleNamespace
 
 from hypothesis import currently_in_test_context, settings
@@ -17,6 +17,12 @@ def enable_every_rule(machine: RuleBasedStateMachine) -> None:
     """Hypothesis switches rules off with a drawn probability, which CrossHair cannot follow."""
     if currently_in_test_context() and settings().backend == "crosshair":
         machine._rules_strategy.enabled_rules_strategy = st.just(FeatureFlags())
+
+
+def untraced() -> AbstractContextManager[object]:
+    """For work of ours that meets no symbolic value, which tracing would only slow down."""
+    module = sys.modules.get("crosshair.tracers")
+    return module.NoTracing() if module and module.is_tracing() else nullcontext()
 
 
 @contextmanager

@@ -382,7 +382,7 @@ def test_crosshair_finds_an_argument_that_random_draws_miss_and_is_imported_only
         Deposits.check(examples=50, steps=1, seed=0)
         assert "crosshair" not in sys.modules
         try:
-            print(Deposits.check(examples=10, steps=1, seed=0, backend="crosshair"))
+            print(Deposits.check(examples=40, steps=1, seed=0, backend="crosshair"))
         except StateError as error:
             print(error, *error.__notes__)
     """
