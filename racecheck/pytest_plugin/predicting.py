@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bdb
 import math
 import signal
 import time
+import traceback
 from collections.abc import Generator
 from functools import partial
 
@@ -19,6 +21,7 @@ from racecheck.solve.predict.analysis import DEFAULT_SECONDS, Prediction, analys
 from racecheck.solve.predict.describing import lines_of, unconfirmed
 
 SECONDS_TO_CONFIRM = 3.0
+FAULT = "prediction failed through a fault of racecheck, not of the test"
 _clock = time.monotonic
 
 
@@ -81,7 +84,13 @@ class PredictPlugin:
                 if obstacle:
                     predicted = [unconfirmed(each.finding, obstacle) for each in analysis.predictions]
                 else:
-                    predicted = self._confirm(item, analysis.predictions, duration)
+                    predicted = self._confirm(item, analysis.predictions, seen, duration)
+        except (pytest.exit.Exception, bdb.BdbQuit):
+            raise
+        except Exception as error:
+            item.add_report_section("call", "racecheck", traceback.format_exc())
+            self._collector.note(f"WARNING: {item.nodeid}: {FAULT}: {error!r}")
+            self._collector.counts["faults"] += 1
         finally:
             self._detecting.hand_over(item, _merged(seen, predicted))
 
@@ -100,7 +109,9 @@ class PredictPlugin:
             return "the test's teardown failed"
         return None
 
-    def _confirm(self, item: pytest.Item, predictions: list[Prediction], duration: float) -> list[Finding]:
+    def _confirm(
+        self, item: pytest.Item, predictions: list[Prediction], seen: list[Finding], duration: float
+    ) -> list[Finding]:
         from racecheck.pytest_plugin.exploring import INTERRUPTS, replay_command, subject_name
         from racecheck.pytest_plugin.exploring_item import Repeater
         from racecheck.solve.predict.confirming import Subject, confirm
@@ -113,7 +124,7 @@ class PredictPlugin:
         subject = Subject(repeater.run, repeater.tear_down, subject_name(item), skip, INTERRUPTS, command)
         self._collector.counts["repeated"] += 1
         try:
-            verdicts = confirm(predictions, subject, self._seconds(SECONDS_TO_CONFIRM))
+            verdicts = confirm(predictions, seen, subject, self._seconds(SECONDS_TO_CONFIRM))
         except (pytest.skip.Exception, pytest.xfail.Exception):
             return [
                 unconfirmed(each.finding, "the test skipped itself when run again") for each in predictions

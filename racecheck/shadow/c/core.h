@@ -311,6 +311,7 @@ enum Logged {
 extern atomic_bool tracing;
 void log_step(int kind, PyObject *object, uint64_t number, uint32_t context);
 void log_access(Thread *thread, const Access *access, uint64_t serial, uint64_t cell, int header_extent, const Record *record);
+bool log_join(void);
 PyObject *take_log(Py_ssize_t room);
 #define LOG(...) (__builtin_expect(RELAXED(tracing), 0) ? log_step(__VA_ARGS__) : (void)0)
 

@@ -212,6 +212,8 @@ void join_thread(Thread *ended)
 
 void rest(void)
 {
+    if (RELAXED(tracing) && !log_join())
+        return;
     Thread *thread = this_thread();
     spin_lock(&lock);
     if (thread && unjoined)

@@ -12,6 +12,7 @@ atomic_bool tracing;
 static PyObject *entries;
 static _Atomic Py_ssize_t limit;
 static _Atomic uint64_t last_floor, generation;
+static atomic_long not_joined;
 static atomic_uint versions[VERSIONS];
 
 /* The reads that this thread has logged since it last did anything else. */
@@ -40,10 +41,20 @@ void log_step(int kind, PyObject *object, uint64_t number, uint32_t context)
         return;
     SAVE_ERROR;
     stretch++;
+    not_joined += kind == LOG_START;
     note_floor(thread);
     PyObject *target = kind == LOG_START ? Py_NewRef(object) : PyLong_FromUnsignedLongLong(object ? identity_of(object) : 0);
     append(Py_BuildValue("(iONKI)", kind, thread, target, (unsigned long long)number, (unsigned)context));
     RESTORE_ERROR;
+}
+
+/* Whether recording may stop. A thread that is known only by way of a lock may still hide a race. */
+bool log_join(void)
+{
+    if (--not_joined > 0)
+        return false;
+    not_joined = 0;
+    return true;
 }
 
 /* A variable's value just now, if keeping it can change nothing. Otherwise `...`. */
@@ -106,7 +117,10 @@ PyObject *take_log(Py_ssize_t room)
     PyObject *taken = PyList_GetSlice(entries, 0, count);
     if (taken && PyList_SetSlice(entries, 0, count, NULL) < 0)
         Py_CLEAR(taken);
-    generation += !RELAXED(tracing);
+    if (!RELAXED(tracing)) {
+        generation++;
+        not_joined = 0;
+    }
     SET_RELAXED(limit, room);
     SET_RELAXED(tracing, room > 0);
     return taken;

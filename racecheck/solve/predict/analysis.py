@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from racecheck.findings.model import Finding
 from racecheck.solve.predict import log
 from racecheck.solve.predict.candidates import Candidate, Cycles, Goal, Races
-from racecheck.solve.predict.describing import describe_deadlock, describe_race, lines_of
+from racecheck.solve.predict.describing import describe_deadlock, describe_race, is_news, lines_of
 from racecheck.solve.predict.log import Entry
 from racecheck.solve.predict.reordering import Undecided, find_witness
 from racecheck.solve.predict.trace import Event, Trace
@@ -85,32 +85,23 @@ def _within_thread_limit(entries: list[Entry], analysis: Analysis) -> list[Entry
 
 
 class _Judge:
-    """Keeps one finding for each pair of lines, and no warning about a location that has an error."""
+    """Seeks a witness for each candidate that would be news, the worst first."""
 
     def __init__(self, trace: Trace, analysis: Analysis, known: Iterable[Finding], deadline: float) -> None:
         self._trace, self._analysis, self._deadline = trace, analysis, deadline
         self._known = [each for each in known if each.kind != "lock-order"]
-
-    def _is_news(self, finding: Finding) -> bool:
-        lines, name = lines_of(finding), finding.location.partition("[")[0]
-        for each in self._known:
-            same_name, same_lines = each.location.partition("[")[0] == name, lines_of(each) == lines
-            if finding.severity == each.severity and same_name and same_lines:
-                return False
-            outranked = finding.severity == "warning" and each.severity == "error"
-            if outranked and finding.kind != "lock-order" and (same_name or same_lines):
-                return False
-        return True
 
     def settle(self, candidates: list[tuple[Finding | None, Candidate]]) -> None:
         described = [(finding, candidate) for finding, candidate in candidates if finding]
         described.sort(
             key=lambda each: (each[0].severity != "error", each[0].kind == "unsynchronized-access")
         )
-        doubts = [(each, self._try(each, candidate)) for each, candidate in described if self._is_news(each)]
+        doubts = [
+            (each, self._try(each, candidate)) for each, candidate in described if is_news(each, self._known)
+        ]
         left: dict[str, dict[str, None]] = {}
         for finding, doubt in doubts:
-            if doubt and self._is_news(finding):
+            if doubt and is_news(finding, self._known):
                 left.setdefault(doubt, {})[f"{finding.location} at {places(finding)}"] = None
         for doubt, names in left.items():
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""

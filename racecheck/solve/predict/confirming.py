@@ -18,7 +18,7 @@ from racecheck.explore.tokens import Token, subject_of
 from racecheck.findings.model import Finding
 from racecheck.solve.predict import log
 from racecheck.solve.predict.analysis import Prediction, places
-from racecheck.solve.predict.describing import lines_of, unconfirmed
+from racecheck.solve.predict.describing import is_news, lines_of, unconfirmed, variable_of
 from racecheck.solve.predict.steering import Steering
 
 MOST_SCHEDULES = 100
@@ -45,15 +45,21 @@ class Verdicts:
     notes: list[str] = field(default_factory=list)
 
 
-def confirm(predictions: list[Prediction], subject: Subject, seconds: float) -> Verdicts:
+def confirm(
+    predictions: list[Prediction], known: list[Finding], subject: Subject, seconds: float
+) -> Verdicts:
     """The detector must be on, and hold no findings. What the runs write to older objects is undone."""
-    trial = _Trial(predictions, subject, _clock() + seconds)
+    trial = _Trial(predictions, known, subject, _clock() + seconds)
     trial.run()
     verdicts = Verdicts(trial.races)
     for prediction, token in trial.deadlocks:
-        verdicts.findings.append(
-            _explain(token, subject) or unconfirmed(prediction.finding, "it deadlocked only once")
-        )
+        if deadlock := _explain(token, subject):
+            # Threads that only wait for those in the cycle are no part of it.
+            cycle = lines_of(prediction.finding)
+            accesses = tuple(each for each in deadlock.accesses if (each.file, each.line) in cycle)
+            verdicts.findings.append(replace(deadlock, accesses=accesses or deadlock.accesses))
+        else:
+            verdicts.findings.append(unconfirmed(prediction.finding, "it deadlocked once and not again"))
     for prediction in trial.open:
         finding = prediction.finding
         if trial.refutes(prediction):
@@ -89,7 +95,10 @@ def _explain(token: str, subject: Subject) -> Finding | None:
 
 
 class _Trial:
-    def __init__(self, predictions: list[Prediction], subject: Subject, deadline: float) -> None:
+    def __init__(
+        self, predictions: list[Prediction], known: list[Finding], subject: Subject, deadline: float
+    ) -> None:
+        self._known = known
         self.open = list(predictions)
         self.races: list[Finding] = []
         self.deadlocks: list[tuple[Prediction, str]] = []
@@ -165,20 +174,21 @@ class _Trial:
             if shown := lines_of(predicted) <= {(each.file, each.line) for each in blocked}:
                 self.deadlocks.append((prediction, token))
             return shown
+        # The run goes on past the witness, and may show that the same location has a worse race.
         alike = [
-            each for each in found if lines_of(each) == lines_of(predicted) and each.kind != "lock-order"
-        ]
-        alike.sort(key=lambda each: (each.location != predicted.location, each.severity != "error"))
-        if not alike:
-            return False
-        finding = alike[0]
-        # A run that fails at the race may never come to the write that makes it an error.
-        if finding.severity != predicted.severity == "error" and failure:
-            finding = predicted
-        cure = f"{finding.cure} To run a schedule that shows it:\n{self._subject.replay_command(token)}"
-        message = f"{finding.message} (hidden in this run by the order of locks, and confirmed in another)"
-        if not any(
-            (each.location, lines_of(each)) == (finding.location, lines_of(finding)) for each in self.races
-        ):
+            each
+            for each in found
+            if variable_of(each) == variable_of(predicted)
+            and (each.severity == "error" or lines_of(each) == lines_of(predicted))
+        ] or [each for each in found if lines_of(each) == lines_of(predicted)]
+        if alike and failure and predicted.severity == "error" and alike[0].severity != "error":
+            alike = [predicted]  # The test failed at the race, before the write that makes it an error.
+        for finding in alike:
+            self._keep(finding, token)
+        return bool(alike)
+
+    def _keep(self, finding: Finding, token: str) -> None:
+        if is_news(finding, [*self._known, *self.races]):
+            cure = f"{finding.cure} To run a schedule that shows it:\n{self._subject.replay_command(token)}"
+            message = f"{finding.message} (the order of locks hid this; another schedule confirmed it)"
             self.races.append(replace(finding, message=message, replay=token, cure=cure))
-        return True

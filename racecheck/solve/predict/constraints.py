@@ -18,6 +18,7 @@ from racecheck.solve.predict.reordering import Undecided
 from racecheck.solve.predict.trace import Clock, Event, Read, Section, Trace, Write
 
 MOST_CONSTRAINTS = 100_000
+SPARSE_DIFFERENCE_LOGIC = 1
 
 
 class _Formula:
@@ -134,7 +135,9 @@ def reorder(trace: Trace, window: list[Event], needed: Clock, seconds: float) ->
     if len(constraints) == MOST_CONSTRAINTS:
         raise Undecided("the formula was too large for the solver")
     context = z3.Context()
-    solver = z3.SolverFor("QF_IDL", ctx=context)
+    solver = z3.SimpleSolver(ctx=context)
+    # Left to itself z3 picks an engine that takes seconds over a long chain of events.
+    solver.set("auto_config", False, "arith.solver", SPARSE_DIFFERENCE_LOGIC)
     solver.set(timeout=max(1, round(seconds * 1000)))
     names = "".join(f"(declare-const t{event.index} Int)" for event in window)
     solver.from_string(names + "".join(f"(assert {each})" for each in constraints))

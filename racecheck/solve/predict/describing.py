@@ -31,6 +31,23 @@ def lines_of(finding: Finding) -> Lines:
     return frozenset((access.file, access.line) for access in finding.accesses)
 
 
+def variable_of(finding: Finding) -> str:
+    """Its location, less the item."""
+    return finding.location.partition("[")[0]
+
+
+def is_news(finding: Finding, known: list[Finding]) -> bool:
+    """There is one finding for each pair of lines, and no warning about a location that has an error."""
+    for each in known:
+        same_name, same_lines = variable_of(each) == variable_of(finding), lines_of(each) == lines_of(finding)
+        if finding.severity == each.severity and same_name and same_lines:
+            return False
+        outranked = finding.severity == "warning" and each.severity == "error"
+        if outranked and finding.kind != "lock-order" and (same_name or same_lines):
+            return False
+    return True
+
+
 def unconfirmed(finding: Finding, why: str) -> Finding:
     return replace(finding, message=f"{finding.message} (predicted from one run, and not confirmed: {why})")
 

@@ -86,14 +86,15 @@ def _solve(
 
     ends = [bisect_right(own, last) for own, last in zip(trace.by_thread, useful, strict=True)]
     tails = (own[max(0, end - WINDOW) : end] for own, end in zip(trace.by_thread, ends, strict=True))
-    window = [trace.events[index] for index in reversed(nlargest(WINDOW, chain.from_iterable(tails)))]
-    start = window[0].index
-    too_far = Undecided(f"critical sections more than {WINDOW:,} events apart would have to swap")
-    if any(each.acquire < start and each.acquire <= needed[each.thread] for each in stuck):
-        raise too_far
-    order = reorder(trace, window, needed, seconds)
-    if order is not None:
-        return _events(trace, tuple(min(each, start - 1) for each in useful)) + order
-    if sum(ends) > len(window):
-        raise too_far
+    widest = [trace.events[index] for index in reversed(nlargest(WINDOW, chain.from_iterable(tails)))]
+    oldest = min((section.acquire for section in stuck), default=widest[0].index)
+    if oldest >= widest[0].index:
+        # It is usually enough to move what came after the section that is in the way.
+        narrow = [event for event in widest if event.index >= oldest]
+        for window in (narrow, widest) if len(narrow) < len(widest) else (widest,):
+            order = reorder(trace, window, needed, seconds / 2)
+            if order is not None:
+                return _events(trace, tuple(min(each, window[0].index - 1) for each in useful)) + order
+    if sum(ends) > len(widest):
+        raise Undecided(f"events more than {WINDOW:,} apart might have to swap")
     return None

@@ -114,7 +114,9 @@ class Steering(Strategy):
         if self.next_stop == NEVER:
             return default
         for entry in log.so_far():
-            self.progress.note(entry)
+            # The runtime starts a real thread of its own.
+            if entry[0] != log.START or any(task.shadow is entry[2] for task in runtime.tasks):
+                self.progress.note(entry)
         tasks = {self.progress.ancestry.get(task.shadow, ()): task for task in reversed(runtime.tasks)}
         self._waited += 1
         while self._taken < len(self._steps):

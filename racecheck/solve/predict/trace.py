@@ -206,8 +206,11 @@ class Trace:
                 value = self._values[variable := (access.object, part or access.cell)]
                 reads.append(Read(variable, value.base, sees_updates))
                 self._follow(event, value.base)
-                for update in value.updates.values() if sees_updates else ():
-                    self._follow(event, update)
+                for update in value.updates.values():
+                    if sees_updates:
+                        self._follow(event, update)
+                    elif event.after[1][(source := self.events[update]).thread] < update:
+                        self._receive(event, (self.nothing, source.clock(1)))
         for part in use.updates:
             self._values[variable := (access.object, part or access.cell)].updates[event.thread] = event.index
             writes.append(Write(variable, True, None))
