@@ -5,8 +5,8 @@ import contextvars
 import datetime
 import gc
 import queue
-import tempfile
 import sys
+import tempfile
 import threading
 import time
 import weakref
