@@ -32,6 +32,9 @@ from racecheck.explore.events import (
 )
 from racecheck.explore.tasks import Task
 from racecheck.shadow.effects import READS, Effect
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 SMALL_INDEX = 1 << 16
 MOST_STRIPES = 256
@@ -60,7 +63,7 @@ def new_place(token: object, code: CodeType, *words: object) -> int:
     """No line number goes into a place, so that a token survives an added print or breakpoint."""
     if len(places) > MOST_PLACES:
         places.clear()
-    place = places[token] = place_of(os.path.basename(code.co_filename), code.co_name, *words)
+    place = places[token] = place_of(code.co_filename.rpartition(os.sep)[2], code.co_name, *words)
     return place
 
 

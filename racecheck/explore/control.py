@@ -24,6 +24,9 @@ from racecheck.explore.strategies.base import Strategy
 from racecheck.explore.tasks import OFF, Abort
 from racecheck.explore.watchdog import Watchdog
 from racecheck.shadow import _core
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 DEFAULT_SKIP = 1.0
 _NAMERS: tuple[Any, ...] = (ThreadPoolExecutor, threading)  # They number what they make, from 0 and from 1.

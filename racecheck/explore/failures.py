@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
-import sys
+from sys import _getframe
 from traceback import walk_tb
 from typing import TYPE_CHECKING
 
 from racecheck.explore.stacks import describe_stack, library_call, outwards
 from racecheck.explore.tasks import Failure, Task
 from racecheck.findings.model import Access, Kind
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -54,7 +57,7 @@ def _where(access: Access) -> str:
 
 def _waiting(runtime: Runtime, task: Task) -> tuple[str, Access]:
     assert task.wait
-    frame = task.frame(sys._getframe())
+    frame = task.frame(_getframe())
     verb, target = task.wait.verb, task.wait.target
     access = describe_stack(verb, task.name, [(each, each.f_lineno) for each in outwards(frame)])
     call = library_call(frame)

@@ -18,6 +18,9 @@ from weakref import ref
 from racecheck.explore import _native
 from racecheck.instrument.session import instrumenter
 from racecheck.shadow.effects import Effect
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 Undo = Callable[[], object]
 

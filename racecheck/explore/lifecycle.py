@@ -15,9 +15,12 @@ from racecheck.explore.primitives.locks import force_open
 from racecheck.explore.tasks import CONCURRENT, SOLO, Task
 from racecheck.shadow import _core
 from racecheck.sync.threads import ThreadInfo
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 FIRST_IDENT = 1 << 20  # far below any address that a real thread could have
 STEPS_TO_UNWIND = 2_000

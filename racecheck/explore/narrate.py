@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import islice
 from math import inf
+from sys import _getframe
 from types import CellType, FrameType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +17,13 @@ from racecheck.explore.stacks import is_ours, library_call, source_line, users_f
 from racecheck.explore.tasks import OFF, Task
 from racecheck.findings.model import Step
 from racecheck.shadow.effects import READS, Effect
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
     from racecheck.shadow import _core
+
+keep_builtins(globals())
 
 Labeller = Callable[[FrameType], str]
 """Given a step's innermost frame, returns the caller's own words for it, or nothing."""
@@ -76,7 +79,7 @@ class Narrator:
             return
         level = _native.set_level(OFF)
         self._settle()
-        frame = sys._getframe(2)
+        frame = _getframe(2)
         name = (
             _name_of(site, target, key, effect) if site else f"{library_call(frame) or 'an atomic operation'}"
         )
@@ -104,7 +107,7 @@ class Narrator:
         if verb not in _SYNC_WORDS:
             return
         level = _native.set_level(OFF)
-        frame = sys._getframe(1)
+        frame = _getframe(1)
         action = _SYNC_WORDS[verb][not succeeded].format(target.name if type(target) is Task else target)
         call = library_call(frame)
         if call and verb not in ("started", "end", "join", "sleep"):
@@ -124,7 +127,7 @@ class Narrator:
         if task.done:
             reason = f"{task.name} has ended"
         elif wait and not wait.ready(wait.target) and wait.deadline > now:
-            call = library_call(sys._getframe(1))
+            call = library_call(_getframe(1))
             doing = {"spin": "is spinning", "sleep": "sleeps", "drain": "has returned"}.get(wait.verb)
             awaited = (
                 f"for {wait.target.name}" if wait.verb == "join" else f"in {call}()" if call else "for a lock"

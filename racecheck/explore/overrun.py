@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import sys
 import time
+from sys import _getframe
 from typing import TYPE_CHECKING
 
 from racecheck.explore import failures
 from racecheck.explore.spinning import local_state
 from racecheck.explore.tasks import Task, Wait, never
 from racecheck.explore.turns import MOST_IDLE_JUMPS, QUANTUM
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 MOST_STEPS = 1_500_000
 MOST_SECONDS = 15.0
@@ -44,7 +47,7 @@ class Overrun:
     def _watch(self, runtime: Runtime, task: Task, index: int) -> None:
         """If each running thread comes back to the same local values, none is working through anything."""
         self.next_check = index + 1
-        state = (task.place, local_state(sys._getframe()))
+        state = (task.place, local_state(_getframe()))
         if task not in self._anchors:
             self._anchors[task] = state
         elif self._anchors[task] == state:

@@ -57,10 +57,13 @@ from racecheck.explore.tasks import (
 )
 from racecheck.shadow import _core
 from racecheck.shadow.effects import READS, Effect
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.control import Control
     from racecheck.explore.strategies.base import Strategy
+
+keep_builtins(globals())
 
 _LAST_ATTRIBUTE_EFFECT, _SORT = int(Effect.DELETE_ATTRIBUTE), int(Effect.SORT)
 _OPAQUE_CALL = int(Effect.OPAQUE_CALL)

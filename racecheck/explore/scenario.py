@@ -18,6 +18,9 @@ from racecheck.explore.strategies.replay import Replay
 from racecheck.explore.tokens import Token, subject_of
 from racecheck.findings.model import Finding, Step
 from racecheck.instrument.session import instrumenter
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 
 class _Raced(AssertionError):

@@ -15,6 +15,9 @@ from types import FrameType
 from racecheck.explore.events import ITERATES, SYNC, WRITE, Event, conflict
 from racecheck.explore.stacks import is_ours
 from racecheck.explore.tasks import Task
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 DEEPEST_STACK = 24
 _BY_VALUE = frozenset({int, float, str})

@@ -64,7 +64,9 @@ def library_call(frame: FrameType | None) -> str:
 
 def position(frame: FrameType | None) -> str:
     frame = users_frame(frame)
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "an unknown place"
+    return (
+        f"{frame.f_code.co_filename.rpartition(os.sep)[2]}:{frame.f_lineno}" if frame else "an unknown place"
+    )
 
 
 def source_line(file: str, line: int) -> str:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import inf
+from sys import _getframe
 from typing import TYPE_CHECKING, Self
 
 from racecheck.explore import _native
@@ -16,9 +16,12 @@ from racecheck.explore.primitives.hooks import active
 from racecheck.explore.strategies.base import NEVER, Strategy
 from racecheck.explore.tasks import CONCURRENT, Abort, Failure, Task
 from racecheck.findings.model import Step
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 
 def checkpoint(name: str) -> None:
@@ -28,7 +31,7 @@ def checkpoint(name: str) -> None:
         task = runtime.current
         task.checkpoint = task.at_checkpoint = name
         try:
-            runtime.give_way("checkpoint", sys._getframe(1), name)
+            runtime.give_way("checkpoint", _getframe(1), name)
         finally:
             task.at_checkpoint = None
 
@@ -131,7 +134,7 @@ class Stepper:
         """Let `task` take one step, and more until `until()`, or until it blocks or ends."""
         self._strategy.target, self._strategy.enough = task, until
         with self.controlled():
-            self.runtime.give_way("lend", sys._getframe())
+            self.runtime.give_way("lend", _getframe())
         self.runtime.main.quiet = 0
 
     def run_to_shared_access(self, task: Task) -> None:

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING
 
 from racecheck.explore import failures
 from racecheck.explore.tasks import Task, Wait
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 QUANTUM = 20_000
 """Steps after which a thread that never blocks gives way."""

@@ -16,9 +16,12 @@ from racecheck.explore import _native
 from racecheck.explore.primitives import outside
 from racecheck.explore.stacks import is_ours, outwards, position
 from racecheck.explore.tasks import CONCURRENT, OFF
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.control import Control
+
+keep_builtins(globals())
 
 PERIOD = 0.25
 SECONDS_BLOCKED = 2.0

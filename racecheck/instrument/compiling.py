@@ -24,7 +24,9 @@ from racecheck.instrument.expressions import GATE, PLACEHOLDER, SiteFields
 from racecheck.instrument.rewrite import rewrite
 from racecheck.shadow import _core, effects
 from racecheck.shadow.effects import Mark
-from racecheck.unmocked import __builtins__  # noqa: F401
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 CACHE_SUFFIX = ".racecheck"
 DEEP_RECURSION = 5000

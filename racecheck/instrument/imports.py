@@ -8,7 +8,9 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 
 from racecheck.shadow import _core
-from racecheck.unmocked import __builtins__  # noqa: F401
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 before_import: list[Callable[[str], None]] = []
 after_import: list[Callable[[str], None]] = []

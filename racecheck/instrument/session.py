@@ -19,7 +19,9 @@ from racecheck.instrument.retrofit import plain_functions, replacements, swap_co
 from racecheck.instrument.selection import Selection
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
-from racecheck.unmocked import __builtins__  # noqa: F401
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 
 def pytest_dialect(config: Any) -> Dialect:

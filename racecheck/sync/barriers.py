@@ -8,7 +8,9 @@ import threading
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
 from racecheck.sync.patches import Patches, mark
-from racecheck.unmocked import __builtins__  # noqa: F401
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 
 def _arrived(result: object, barrier: threading.Barrier) -> None:

@@ -16,7 +16,9 @@ from typing import Any
 
 from racecheck.shadow import _core
 from racecheck.sync.patches import Patches
-from racecheck.unmocked import __builtins__  # noqa: F401
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 CHANNELS = 4093  # Connections and paths are spread over this many, so that none need be cleaned up.
 LOCAL, ANY_SOCKET, FILE_LOCKS = -1, -2, -3

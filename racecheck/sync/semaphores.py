@@ -7,7 +7,9 @@ from typing import Any
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
 from racecheck.sync.patches import Patches, mark
-from racecheck.unmocked import __builtins__  # noqa: F401
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 
 def _give(semaphore: threading.Semaphore, n: object = 1, *_: object, **__: object) -> None:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import datetime
-import sys
 import time
 from functools import partial
+from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
 from racecheck.explore.events import SYNC
 from racecheck.explore.primitives.hooks import Function, Hooks, active
 from racecheck.explore.tasks import SOLO, never
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 TICK = 1e-6
 READINGS_BEFORE_HURRYING = 500
@@ -33,9 +36,9 @@ def _sleep(real: Function) -> Function:
         if not isinstance(seconds, int | float) or not seconds >= 0:
             real(seconds)
         elif seconds:
-            active.runtime.wait("sleep", None, SYNC, sys._getframe(1), never, seconds)
+            active.runtime.wait("sleep", None, SYNC, _getframe(1), never, seconds)
         else:
-            active.runtime.give_way("yield", sys._getframe(1))
+            active.runtime.give_way("yield", _getframe(1))
 
     return sleep
 

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from racecheck.explore import _native
 from racecheck.shadow import _core
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 Function = Callable[..., Any]
 

@@ -21,9 +21,12 @@ from racecheck.explore.stacks import library_call
 from racecheck.explore.tasks import CONCURRENT, DORMANT, OFF, SOLO
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 _getframe = sys._getframe
 _is_old = _native.is_old

@@ -11,6 +11,7 @@ import random
 import select
 import sys
 from functools import partial
+from sys import _getframe
 from types import FrameType
 from typing import Any
 
@@ -20,6 +21,9 @@ from racecheck.explore.primitives.hooks import Function, Hooks, active
 from racecheck.explore.stacks import library_call, position, serves_pytest
 from racecheck.explore.tasks import CONCURRENT, DORMANT, OFF, SOLO
 from racecheck.shadow import _core
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 _shared_generator = random.random.__self__  # type: ignore[attr-defined]
 _FILE_SYSTEM = object()
@@ -52,7 +56,7 @@ def install(hooks: Hooks) -> None:
 
 def _leaves_control(doing: str, real: Function) -> Function:
     def call(*args: object, **keywords: object) -> Any:
-        frame = sys._getframe()
+        frame = _getframe()
         inside = f" in {name}()" if (name := library_call(frame)) else ""
         active.runtime.leaves_control(f"it {doing}{inside}, at {position(frame)}")
         return real(*args, **keywords)
@@ -69,7 +73,7 @@ def _file_step(mode: int, frame: FrameType) -> None:
 def _on_files(mode: int, real: Function) -> Function:
     def call(*args: object, **keywords: object) -> Any:
         __tracebackhide__ = True
-        _file_step(mode, sys._getframe(1))
+        _file_step(mode, _getframe(1))
         return real(*args, **keywords)
 
     return call
@@ -79,7 +83,7 @@ def _open(real: Function) -> Function:
     def open(file: object, mode: Any = "r", *args: object, **keywords: object) -> Any:
         __tracebackhide__ = True
         writes = isinstance(mode, str) and mode.strip("rbt")
-        _file_step(WRITE if writes else READ, sys._getframe(1))
+        _file_step(WRITE if writes else READ, _getframe(1))
         return real(file, mode, *args, **keywords)
 
     return open
@@ -95,7 +99,7 @@ def _draw(real: Function) -> Function:
                 runtime.control.random_state = runtime.control.random_state or generator.getstate()
                 generator.seed(runtime.control.seed)
             runtime.limit(
-                f"the test is not deterministic: it draws from `random` at {position(sys._getframe())},"
+                f"the test is not deterministic: it draws from `random` at {position(_getframe())},"
                 " so every schedule was given the same numbers"
             )
         return real(generator, *args)

@@ -18,9 +18,12 @@ from racecheck.explore.primitives.hooks import Function, Hooks, active
 from racecheck.explore.stacks import position
 from racecheck.explore.tasks import DORMANT, SOLO
 from racecheck.shadow import _core
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 _getframe = sys._getframe
 _is_done = attrgetter("done")

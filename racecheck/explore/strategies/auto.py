@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 from racecheck.explore.strategies.base import Strategy
 from racecheck.explore.strategies.dpor import Dpor
 from racecheck.explore.strategies.sampling import Pct, Pos, RandomWalk, Sharing
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
+
+keep_builtins(globals())
 
 HEAD_START = 30_000
 MOST_WORK_A_SCHEDULE = 500_000

@@ -24,10 +24,13 @@ from racecheck.explore.events import (
 )
 from racecheck.explore.strategies.base import NEVER, Strategy
 from racecheck.explore.strategies.races import find_races
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
     from racecheck.explore.tasks import Task
+
+keep_builtins(globals())
 
 Branch = tuple[Event, int, list["Branch"]]
 """A node of a wakeup tree: a step, its past, and the branches that are to follow it."""

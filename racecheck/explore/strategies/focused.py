@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Container
 from itertools import cycle
+from sys import _getframe
 from types import FrameType
 from typing import TYPE_CHECKING
 
 from racecheck.explore.stacks import users_frame
 from racecheck.explore.strategies.auto import Portfolio
 from racecheck.explore.strategies.sampling import Pct, Pos, Sampler, Sharing
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
     from racecheck.explore.tasks import Task
+
+keep_builtins(globals())
 
 Line = tuple[str, int]
 
@@ -64,7 +67,7 @@ class Stalls(Sampler):
         self._most_arrivals |= self._arrivals
 
     def _stalls_here(self, task: Task) -> bool:
-        line = self._line_in_focus(sys._getframe())
+        line = self._line_in_focus(_getframe())
         is_new, self._last_line[task] = line != self._last_line.get(task), line
         if line and task.wait and task.wait.verb == "acquire" and self._is_second_lock(task, line):
             line, is_new = (line[0], -line[1]), True
@@ -75,7 +78,7 @@ class Stalls(Sampler):
 
     def _is_second_lock(self, task: Task, line: Line) -> bool:
         """`with first, second:` has a place to stall in the middle of its line."""
-        frame = users_frame(sys._getframe())
+        frame = users_frame(_getframe())
         if frame is None or (frame.f_code.co_qualname, frame.f_lineno) != line:
             return False
         before, offset = self._last_lock.get(task, (None, 0))

@@ -16,6 +16,9 @@ from racecheck.explore.events import (
     conflict,
     contended,
 )
+from racecheck.unmocked import keep_builtins
+
+keep_builtins(globals())
 
 Clock = list[int]
 """For each thread, the index of its last step that happens before, or -1. A step's own thread may lag."""

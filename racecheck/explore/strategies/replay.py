@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from racecheck.explore.strategies.base import Strategy
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
     from racecheck.explore.tasks import Task
+
+keep_builtins(globals())
 
 
 class Switch(NamedTuple):

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 from racecheck.explore.accesses import releases
 from racecheck.explore.events import BLOCKING, END, SYNC, WRITE, shared_steps
 from racecheck.explore.strategies.base import Strategy
+from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
     from racecheck.explore.tasks import Task
+
+keep_builtins(globals())
 
 ALWAYS_LEARN_FROM, THEN_LEARN_EVERY = 12, 5
 MANY_CHOICES = 1_000
