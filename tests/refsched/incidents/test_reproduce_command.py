@@ -12,7 +12,9 @@ import pytest
 
 from racecheck import UsageError
 from racecheck.cli.main import main
-from refsched.incidents import Symptom, Version, all_incidents, find_incident, reproduce
+from refsched import make_node, make_pod
+from refsched.incidents import Symptom, Version, all_incidents, find_incident, load_incident, reproduce
+from refsched.triage.skeleton import METHODS
 from support.go_traces import FOLDER, K8S, crash, race
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "reproducing.md").read_text(encoding="utf-8")
@@ -158,9 +160,27 @@ def test_the_guide_goes_from_a_trace_to_a_regression_test(run):
 
     filled = skeleton[: skeleton.index("@watch")] + classes + skeleton[skeleton.index("\ndef scenario") :]
     Path("rack_race.py").write_text(re.sub(".*raise NotImplementedError.*\n", "", filled))
+    Path("my race.py").write_text(Path("rack_race.py").read_text())
+    status, out, _ = run("reproduce", "my race.py")
+    assert (status, out.count("(races)")) == (1, 2)
+    assert run(*shlex.split(re.search("racecheck (reproduce .* --replay .*)", out)[1]))[0] == 1
+
     Path("test_rack_race.py").write_text(tests)
     finished = in_a_new_process("pytest", "-q", "-p", "no:cacheprovider", "test_rack_race.py")
     assert "2 passed" in finished.stdout, finished.stdout
+
+
+@pytest.mark.parametrize("phase", METHODS)
+def test_the_plugin_of_a_skeleton_fits_the_scheduler(run, phase):
+    hook = f"RunPreFilterExtension{phase}" if phase.endswith("Pod") else "RunFilterPlugins"
+    paste = crash(
+        "panic: boom", f"a.io/rack.(*Fit).{phase}", f"{K8S}/framework/runtime.(*frameworkImpl).{hook}"
+    )
+    run("triage", "-", "--skeleton", "new.py", stdin=paste)
+    (version,) = load_incident("new.py").faulty
+    with version.scheduler([make_node("a"), make_node("b"), make_pod("web")]) as scheduler:
+        scheduler.wait_until_idle()
+        assert scheduler.placements()["default/web"]
 
 
 def test_the_guide_lists_every_incident():
