@@ -31,10 +31,14 @@ sanitize: $(VENV)/installed
 	cd build/sanitize && export PYTHONPATH=$$PWD \
 	  && CFLAGS="-g -fsanitize=address" LDFLAGS=-fsanitize=address $(abspath $(BIN))/python setup.py -q build_ext --inplace --force \
 	  && LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
-	     $(abspath $(BIN))/python -m pytest -q tests/shadow tests/races tests/sync tests/instrument
+	     $(abspath $(BIN))/python -m pytest -q --capture=sys tests/shadow tests/races tests/sync tests/instrument
 
+# All three peers install on Python 3.14: make bench PYTHON=python3.14 VENV=.venv-3.14
 bench: $(VENV)/installed
-	$(BIN)/python benchmarks/run_all.py
+	$(BIN)/python benchmarks/race_overhead.py speed
+	$(BIN)/python benchmarks/race_overhead.py peer
+	$(BIN)/python benchmarks/explore_speed.py
+	$(BIN)/python benchmarks/explore_shards.py
 
 dist: $(VENV)/installed
 	$(BIN)/python -m pip install -q build

@@ -1,6 +1,7 @@
 """What the detector costs, in CPU time and peak memory, against the same program run plainly.
 
 python benchmarks/race_overhead.py speed     slowdown on five workloads
+python benchmarks/race_overhead.py peer      the same at a twentieth of the size, beside pyvft
 python benchmarks/race_overhead.py scale     many threads and objects, against a tenth of each
 python benchmarks/race_overhead.py soak 300  every workload in one process, for that many seconds
 """
@@ -12,17 +13,21 @@ import sys
 import time
 from pathlib import Path
 
+from peers import installed
+
 WORKLOADS = Path(__file__).with_name("race_workloads.py")
 SPEED = ("one_thread", "private_objects", "locked_cache", "read_sharing", "pipeline")
 SCALE = ("short_lived_objects", "shared_objects", "live_threads", "short_lived_threads")
+PEER_SECONDS = 30
 # Both runs load pytest, as a real one would, so that memory is compared from the same start.
 PLAIN = "import pytest, runpy, sys; sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
 CHECKED = "import pytest, sys, racecheck.cli.main as m; sys.exit(m.main(['run', '--strict', *sys.argv[1:]]))"
 
 
-def measure(launcher, workload, scale):
-    command = [sys.executable, "-c", launcher, str(WORKLOADS), workload, str(scale)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+def measure(launcher, workload, scale, timeout=None):
+    start = [sys.executable, "-c", launcher] if isinstance(launcher, str) else launcher
+    command = [*start, str(WORKLOADS), workload, str(scale)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=timeout)
     if done.returncode:
         sys.exit(f"{workload} failed:\n{done.stderr}")
     return json.loads(done.stdout)
@@ -35,6 +40,22 @@ def speed(repeats):
         plain, checked = (min(side, key=lambda run: run["seconds"]) for side in zip(*pairs, strict=True))
         slower, larger = (checked[key] / plain[key] for key in ("seconds", "megabytes"))
         print(f"{workload:18} {plain['seconds']:8.2f} {slower:6.2f}x {larger:6.2f}x")
+
+
+def peer():
+    if sys.version_info < (3, 14):
+        print("pyvft: not run, since it needs Python 3.14")
+        return
+    print(f"{'workload':18} {'racecheck':>9} {'pyvft':>9}")
+    with installed("pyvft==0.2.0") as scripts:
+        for workload in SPEED:
+            plain, ours = (measure(each, workload, 0.05)["seconds"] for each in (PLAIN, CHECKED))
+            try:
+                run = measure([scripts / "python", "-m", "pyvft"], workload, 0.05, PEER_SECONDS)
+                theirs = f"{run['seconds'] / plain:8.1f}x"
+            except subprocess.TimeoutExpired:
+                theirs = f"not done in {PEER_SECONDS} s"
+            print(f"{workload:18} {ours / plain:8.1f}x {theirs}")
 
 
 def scale():
@@ -70,7 +91,9 @@ def soak(seconds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=("speed", "scale", "soak"), nargs="?", default="speed")
+    parser.add_argument("what", choices=("speed", "peer", "scale", "soak"), nargs="?", default="speed")
     parser.add_argument("amount", type=int, nargs="?", default=3, help="repeats, or seconds of the soak")
     options = parser.parse_args()
-    {"speed": speed, "scale": lambda _: scale(), "soak": soak}[options.what](options.amount)
+    {"speed": speed, "peer": lambda _: peer(), "scale": lambda _: scale(), "soak": soak}[options.what](
+        options.amount
+    )

@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from collections import OrderedDict
-from concurrent.futures import ThreadPoolExecutor
 from queue import Queue
 
 
@@ -20,8 +19,15 @@ class Cell:
 
 
 def in_parallel(job, count=4):
-    with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(job, range(count)))
+    failures = []
+    threading.excepthook = failures.append
+    threads = [threading.Thread(target=job, args=(number,)) for number in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if failures:
+        raise failures[0].exc_value
 
 
 def one_thread(scale):
@@ -104,32 +110,24 @@ def live_threads(scale):
     count, total, lock = int(2000 * scale), Cell(0), threading.Lock()
     all_started = threading.Barrier(count)
 
-    def work():
+    def work(_):
         all_started.wait()
         with lock:
             total.value += 1
 
-    threads = [threading.Thread(target=work) for _ in range(count)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    in_parallel(work, count)
 
 
 def short_lived_threads(scale):
     """100,000 at full scale, ten at a time."""
     total, lock = Cell(0), threading.Lock()
 
-    def work():
+    def work(_):
         with lock:
             total.value += 1
 
     for _ in range(int(10_000 * scale)):
-        threads = [threading.Thread(target=work) for _ in range(10)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        in_parallel(work, 10)
 
 
 if __name__ == "__main__":
