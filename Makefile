@@ -24,14 +24,15 @@ lint: $(VENV)/installed-lint
 	$(BIN)/lint-imports
 
 # The sanitized extensions go into a copy, since they load only with the sanitizer's runtime.
+# Stacks are not checked: greenlet copies them, guard zones and all.
 sanitize: $(VENV)/installed
 	rm -rf build/sanitize && mkdir -p build/sanitize
 	cp -r racecheck models tests examples setup.py pyproject.toml README.md LICENSE build/sanitize
 	$(BIN)/python -m pip install -q setuptools
 	cd build/sanitize && export PYTHONPATH=$$PWD \
-	  && CFLAGS="-g -fsanitize=address" LDFLAGS=-fsanitize=address $(abspath $(BIN))/python setup.py -q build_ext --inplace --force \
+	  && CFLAGS="-g -fsanitize=address --param asan-stack=0" LDFLAGS=-fsanitize=address $(abspath $(BIN))/python setup.py -q build_ext --inplace --force \
 	  && LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
-	     $(abspath $(BIN))/python -m pytest -q --capture=sys tests/shadow tests/races tests/sync tests/instrument
+	     $(abspath $(BIN))/python -m pytest -q --capture=sys tests/shadow tests/races tests/sync tests/instrument tests/explore
 
 # All three peers install on Python 3.14: make bench PYTHON=python3.14 VENV=.venv-3.14
 bench: $(VENV)/installed
