@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
 from racecheck.explore.narrate import Narrator
+from racecheck.explore.stacks import source_line
 from racecheck.explore.strategies.replay import Replay
 from racecheck.findings.model import Finding, Step
 from racecheck.report.terminal import printable
@@ -19,6 +21,7 @@ from racecheck.state.shrinking import plainest_schedule
 from racecheck.state.verdict import StateError
 
 ORDERS_SHOWN = 6
+MOST_STEPS_RETOLD = 80
 LONGEST_RESULT = 100
 
 
@@ -79,10 +82,27 @@ def _narrated(fault: Fault, judge: Judge) -> tuple[Run, tuple[Step, ...]]:
         return fault.run, ()
     # Starting, joining and ending the threads is our doing, and the table has the calls around them.
     steps = [
-        each for each in narrator.steps() if each.thread != run.runtime.main.name and each.action != "ends"
+        each
+        for each in _telling_steps(narrator)
+        if each.thread != run.runtime.main.name and each.action != "ends"
     ]
     steps = [replace(each, file="") if each.function == "Thread.run" else each for each in steps]
     return run, (*(replace(each, switch="") for each in steps[:1]), *steps[1:])
+
+
+def _telling_steps(narrator: Narrator) -> Sequence[Step]:
+    """The narrator leaves out a lookup that no other step changes, though it may be the check that failed."""
+    shared, every = narrator.steps(), narrator.every_step()
+    if len(every) > MOST_STEPS_RETOLD or narrator.runtime.failure:
+        return shared
+    kept = {(each.thread, each.line, each.action) for each in shared}
+    steps, reasons = [], []
+    for step in every:
+        reasons += filter(None, [step.switch])
+        if (step.thread, step.line, step.action) in kept or ": looks for " in step.action:
+            steps.append(replace(step, switch="; ".join(reasons), source=source_line(step.file, step.line)))
+            reasons = []
+    return steps
 
 
 def _shared_fields(fault: Fault, judge: Judge) -> list[str]:
@@ -129,14 +149,15 @@ def _table(scenario: Scenario, run: Run) -> list[str]:
 
 
 def _expectations(scenario: Scenario, run: Run, judge: Judge) -> list[str]:
-    concurrent = {index for lane in scenario.lanes() for index in lane}
+    threads = {index: f"thread {number}" for number, lane in enumerate(scenario.lanes(), 1) for index in lane}
     lines = []
     for order in islice(judge.candidates(run), ORDERS_SHOWN):
         reference = judge.reference(order)
         wrong = next((index for index in order if reference.results[index] != run.results[index]), None)
-        names = "; ".join(str(run.calls[index]) for index in order if index in concurrent)
+        names = ", ".join(threads[index] for index in order if index in threads)
         due = "the results look alike, but are not the same objects"
         if wrong is not None:
-            due = f"{run.calls[wrong]} {outcome(reference, wrong)}"
+            whose = f"{threads[wrong]}'s " if wrong in threads else ""
+            due = f"{whose}{run.calls[wrong]} {outcome(reference, wrong)}"
         lines.append(printable(f"In the order {names}: {due}" if names else f"Expected: {due}"))
     return [*dict.fromkeys(lines)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product, zip_longest
+from math import prod
 from random import Random
 
 from racecheck.errors import UsageError
@@ -14,7 +15,9 @@ from racecheck.state.judging import Fault, Judge
 from racecheck.state.running import BLOCKED, Raised, Run
 from racecheck.state.scenario import Argument, Call, Calls, Operation, Scenario
 
-COMMON_CALLS, MOST_CALLS = 6, 40
+COMMON_CALLS = 6
+MOST_CALLS = (1, 40, 40, 160)
+"""Of an operation with no argument, one, two, and more."""
 WALKS, WALK_LENGTH = 60, 10
 SHORTEST_FILL, LONGEST_FILL = 18, 130
 MOST_SITUATIONS_OF_AN_OPERATION = 12
@@ -40,9 +43,13 @@ def calls_of(operation: Operation, pools: list[Pool], random: Random) -> list[Ca
         for changed, pool in enumerate(pools):
             if index < len(pool.values):
                 rows.append(tuple(index if at == changed else at % 2 for at in range(len(pools))))
-    rows += [tuple(random.randrange(len(pool.values)) for pool in pools) for _ in range(MOST_CALLS)]
+    sizes = [len(pool.values) for pool in pools]
+    most = max([MOST_CALLS[min(3, len(pools))], *sizes])
+    if prod(sizes) <= 4 * most:
+        rows += random.sample([*product(*map(range, sizes))], prod(sizes))
+    else:
+        rows += [tuple(map(random.randrange, sizes)) for _ in range(most)]
     chosen = (tuple(pool.at(index) for pool, index in zip(pools, row, strict=True)) for row in rows)
-    most = max([MOST_CALLS, *(len(pool.values) for pool in pools)])
     return [Call(operation, each) for each in islice(dict.fromkeys(chosen), most)]
 
 

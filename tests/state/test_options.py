@@ -47,10 +47,15 @@ def test_a_failure_shows_results_expectation_and_interleaving():
     error = failure(UnlockedTally)
     assert isinstance(error, AssertionError)
     assert "after     state.count()  -> 1" in str(error)
-    assert "In the order state.add(); state.add(): state.count() -> 2" in str(error)
+    assert "In the order thread 2, thread 1: state.count() -> 2" in str(error)
     actions = [step.action for step in error.findings[0].schedule]
     assert actions == ["add: reads self._count: 0"] * 2 + ["add: writes self._count = 1"] * 2
     assert error.findings[1].kind == "lost-update"
+
+
+def test_the_interleaving_shows_both_checks_that_passed():
+    steps = failure(SplitReservation).findings[0].schedule
+    assert {step.thread for step in steps if step.action.endswith("missing")} == {"thread 1", "thread 2"}
 
 
 def test_a_deadlock_shows_who_took_which_lock():
