@@ -42,7 +42,7 @@ PROJECTS = {
     "click": Project("8.5.1"),
     # Its configuration tests may look names up in the DNS.
     "paramiko": Project(
-        "5.1.0", ("pytest-relaxed", "icecream"), ("relaxed",), ("--ignore=tests/test_config.py",)
+        "5.1.0", ("pytest-relaxed", "icecream"), ("relaxed",), ("--deselect=tests/test_config.py",)
     ),
 }
 MODES = {
