@@ -17,8 +17,8 @@ from racecheck.findings.model import Finding
 from racecheck.pytest_plugin.collecting import Collector
 from racecheck.pytest_plugin.detecting import DetectPlugin
 from racecheck.solve.predict import log
-from racecheck.solve.predict.analysis import DEFAULT_SECONDS, Prediction, analyse
-from racecheck.solve.predict.describing import lines_of, unconfirmed
+from racecheck.solve.predict.analysis import DEFAULT_SECONDS, Prediction, Verdicts, analyse
+from racecheck.solve.predict.describing import lines_of
 
 SECONDS_TO_CONFIRM = 3.0
 FAULT = "prediction failed through a fault of racecheck, not of the test"
@@ -71,7 +71,7 @@ class PredictPlugin:
             return
         duration = _clock() - self._began
         seen = detector.findings()
-        predicted: list[Finding] = []
+        verdicts = Verdicts()
         try:
             analysis = analyse(entries, seen, self._seconds(DEFAULT_SECONDS))
             self._collector.counts["events"] += analysis.events
@@ -82,9 +82,10 @@ class PredictPlugin:
                 obstacle = obstacle or self._tear_down(item)
                 seen += detector.findings()
                 if obstacle:
-                    predicted = [unconfirmed(each.finding, obstacle) for each in analysis.predictions]
+                    verdicts.add_unconfirmed(analysis.predictions, obstacle)
                 else:
-                    predicted = self._confirm(item, analysis.predictions, seen, duration)
+                    verdicts = self._confirm(item, analysis.predictions, seen, duration)
+                self._collector.note(*(f"{item.nodeid}: {note}" for note in verdicts.notes))
         except (pytest.exit.Exception, bdb.BdbQuit):
             raise
         except Exception as error:
@@ -92,7 +93,7 @@ class PredictPlugin:
             self._collector.note(f"WARNING: {item.nodeid}: {FAULT}: {error!r}")
             self._collector.counts["faults"] += 1
         finally:
-            self._detecting.hand_over(item, _merged(seen, predicted))
+            self._detecting.hand_over(item, _merged(seen, verdicts.findings))
 
     def _tear_down(self, item: pytest.Item) -> str | None:
         """End the real run early, since the next needs fresh fixtures. Returns why there can be no next."""
@@ -111,7 +112,7 @@ class PredictPlugin:
 
     def _confirm(
         self, item: pytest.Item, predictions: list[Prediction], seen: list[Finding], duration: float
-    ) -> list[Finding]:
+    ) -> Verdicts:
         from racecheck.pytest_plugin.exploring import INTERRUPTS, replay_command, subject_name
         from racecheck.pytest_plugin.exploring_item import Repeater
         from racecheck.solve.predict.confirming import Subject, confirm
@@ -124,15 +125,11 @@ class PredictPlugin:
         subject = Subject(repeater.run, repeater.tear_down, subject_name(item), skip, INTERRUPTS, command)
         self._collector.counts["repeated"] += 1
         try:
-            verdicts = confirm(predictions, seen, subject, self._seconds(SECONDS_TO_CONFIRM))
+            return confirm(predictions, seen, subject, self._seconds(SECONDS_TO_CONFIRM))
         except (pytest.skip.Exception, pytest.xfail.Exception):
-            return [
-                unconfirmed(each.finding, "the test skipped itself when run again") for each in predictions
-            ]
+            return Verdicts().add_unconfirmed(predictions, "the test skipped itself when run again")
         finally:
             repeater.drop_output()
-        self._collector.note(*(f"{item.nodeid}: {note}" for note in verdicts.notes))
-        return verdicts.findings
 
 
 def _keep_output(item: pytest.Item) -> None:

@@ -28,7 +28,7 @@ FOOTER = """\
     for thread in threads: thread.join()
 """
 START = {"x": 0, "y": 0, "z": 0, "box": 0, "done": 0, "a": 0, "b": 0}
-READS, WRITES = ("unless", "load"), ("set", "store", "append", "clear")
+READS, WRITES = ("unless", "load"), ("set", "store", "append")
 
 
 class Program:
@@ -83,7 +83,10 @@ class Program:
                 n: code[places[n][0]] for n, code in enumerate(self.threads) if places[n][0] < len(code)
             }
             for one, other in combinations(next_of.values(), 2):
-                if one[1] == other[1] != "done" and (one[0] in WRITES or other[0] in WRITES):
+                writes = any(
+                    step[0] in WRITES or (step[0] == "clear" and memory["box"]) for step in (one, other)
+                )
+                if one[1] == other[1] != "done" and writes:
                     races.add((one[1], frozenset((one[3], other[3]))))
             blocked = {n for n, step in next_of.items() if step[0] == "acquire" and memory[step[1]]}
             if blocked and blocked == next_of.keys():
@@ -112,7 +115,7 @@ def runs(statements):
             if not runtime.failure:
                 analysis = analyse(entries, seen)
                 assert not analysis.unchecked
-                yield program, seen, [each.finding for each in analysis.predictions]
+                yield program, seen, [each.finding for each in analysis.predictions if each.is_certain]
 
 
 def variable(finding):

@@ -95,6 +95,16 @@ def test_cycle_that_cannot_close():
     in_turn(forth)
     in_turn(back)
 
+def test_write_that_needs_its_item():
+    lock, box = threading.Lock(), []
+    def fill():
+        len(box)
+        with lock: box.append(1)
+    def empty():
+        with lock: box.clear()
+    in_turn(fill, empty)
+    raise KeyError("so that it is not run again")
+
 def test_plain_race():
     ran("racy")
     lock, state = threading.Lock(), types.SimpleNamespace(total=0)
@@ -158,6 +168,11 @@ def test_prediction_that_no_schedule_shows_is_only_a_note(run):
     assert any(
         "test_state_that_is_not_seen" in note and "no schedule" in note for note in run.report["notes"]
     )
+
+
+def test_unconfirmed_write_that_may_change_nothing_is_only_a_note(run):
+    assert not found(run, "test_write_that_needs_its_item")
+    assert run.says("the write may find nothing to change, and the test failed")
 
 
 def test_what_the_detector_finds_stays_as_it_is(run):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from racecheck.findings.model import Finding
 from racecheck.solve.predict import log
 from racecheck.solve.predict.candidates import Candidate, Cycles, Goal, Races
 from racecheck.solve.predict.describing import describe_deadlock, describe_race, is_news, lines_of
 from racecheck.solve.predict.log import Entry
+from racecheck.solve.predict.memory import WHOLE
 from racecheck.solve.predict.reordering import Undecided, find_witness
 from racecheck.solve.predict.trace import Event, Trace
 
@@ -27,6 +28,41 @@ class Prediction:
     trace: Trace
     witness: list[Event]
     goal: Goal
+
+    @property
+    def is_certain(self) -> bool:
+        """`pop` writes only if it finds something, and the witness may leave out what put that there."""
+        if self.finding.kind == "lock-order":
+            return True
+        ran = {event.index for event in self.witness}
+        return any(
+            not any(read.sees_updates and read.variable[1] != WHOLE for read in event.reads)
+            or all(index < 0 or index in ran for index in event.after[0])
+            for event in self.goal
+            if event.writes
+        )
+
+
+@dataclass
+class Verdicts:
+    """What is reported of a test's predictions."""
+
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add_unconfirmed(self, predictions: Iterable[Prediction], why: str) -> Verdicts:
+        for prediction in predictions:
+            finding = prediction.finding
+            if prediction.is_certain:
+                message = f"{finding.message} (predicted from one run, and not confirmed: {why})"
+                self.findings.append(replace(finding, message=message))
+            else:
+                self.dismiss(finding, f"the write may find nothing to change, and {why}")
+        return self
+
+    def dismiss(self, finding: Finding, why: str) -> None:
+        race = f"{finding.kind} on {finding.location} at {places(finding)}"
+        self.notes.append(f"{race} was predicted and is not reported, since {why}")
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from racecheck.detect.detector import detector
 from racecheck.explore.control import Control
@@ -17,8 +17,8 @@ from racecheck.explore.strategies.replay import switches_of
 from racecheck.explore.tokens import Token, subject_of
 from racecheck.findings.model import Finding
 from racecheck.solve.predict import log
-from racecheck.solve.predict.analysis import Prediction, places
-from racecheck.solve.predict.describing import is_news, lines_of, unconfirmed, variable_of
+from racecheck.solve.predict.analysis import Prediction, Verdicts
+from racecheck.solve.predict.describing import is_news, lines_of, variable_of
 from racecheck.solve.predict.steering import Steering
 
 MOST_SCHEDULES = 100
@@ -39,12 +39,6 @@ class Subject:
     replay_command: Callable[[str], str] = str
 
 
-@dataclass
-class Verdicts:
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
 def confirm(
     predictions: list[Prediction], known: list[Finding], subject: Subject, seconds: float
 ) -> Verdicts:
@@ -59,16 +53,12 @@ def confirm(
             accesses = tuple(each for each in deadlock.accesses if (each.file, each.line) in cycle)
             verdicts.findings.append(replace(deadlock, accesses=accesses or deadlock.accesses))
         else:
-            verdicts.findings.append(unconfirmed(prediction.finding, "it deadlocked once and not again"))
+            verdicts.add_unconfirmed([prediction], "it deadlocked once and not again")
     for prediction in trial.open:
-        finding = prediction.finding
         if trial.refutes(prediction):
-            verdicts.notes.append(
-                f"{finding.kind} of {finding.location} at {places(finding)} was predicted and is not"
-                " reported, since no schedule shows it"
-            )
+            verdicts.dismiss(prediction.finding, "no schedule shows it")
         else:
-            verdicts.findings.append(unconfirmed(finding, trial.obstacle))
+            verdicts.add_unconfirmed([prediction], trial.obstacle)
     return verdicts
 
 

@@ -48,10 +48,6 @@ def is_news(finding: Finding, known: list[Finding]) -> bool:
     return True
 
 
-def unconfirmed(finding: Finding, why: str) -> Finding:
-    return replace(finding, message=f"{finding.message} (predicted from one run, and not confirmed: {why})")
-
-
 def _info(trace: Trace, thread: int) -> ThreadInfo:
     info = trace.threads[thread].info
     return (
