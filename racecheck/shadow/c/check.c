@@ -188,8 +188,10 @@ static inline void check_and_record(Check *check, Cell *cell, int extent)
         follow_writes(check->thread, cell, conflicts & WRITES);
     if (kept == (cell->capacity ? cell->capacity : 2))
         grow_records(cell);
-    record->repeated = read_before && check->repeatable;
-    records_of(cell)[cell->count++] = *record;
+    /* Built anew, since copying a record whose fields were just stored one by one stalls the processor. */
+    bool repeated = read_before && check->repeatable;
+    records_of(cell)[cell->count++] = (Record){record->time, extent, tags, slot, record->item, record->context, repeated};
+    record->repeated = repeated;
 
     if (writes && is_header && unordered_writes)
         clock_join(&cell->published, check->thread->clock, false); /* A reader may see any of those writes. */
