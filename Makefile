@@ -6,6 +6,9 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml setup.py $(wildcard racecheck/shadow/c/* racecheck/explore/*.c)
 DEMO := $(BIN)/python -m pytest -q --race --race-include cachetools examples/lru_cache
 
+# The tests start hundreds of processes, which would each compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint sanitize bench dist clean
 
 demo: $(VENV)/installed
