@@ -31,6 +31,7 @@ from racecheck.explore.events import (
     place_of,
 )
 from racecheck.explore.tasks import Task
+from racecheck.shadow import _core
 from racecheck.shadow.effects import READS, Effect
 from racecheck.unmocked import keep_builtins
 
@@ -75,6 +76,12 @@ def place_of_call(verb: str, frame: FrameType) -> int:
         if verb == "release":
             releases.add(place)
     return place
+
+
+def place_of_site(site: _core.Site | None, frame: FrameType) -> int:
+    if site is None:
+        return place_of_call("atomic", frame)
+    return new_place(site, frame.f_code, site.hook, site.text, site.name)
 
 
 class Numbering:

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Self
 from racecheck.errors import UsageError
 from racecheck.explore import _native
 from racecheck.explore.journal import Journal
-from racecheck.explore.primitives import clocks, locks, outside, queues, threads
+from racecheck.explore.primitives import clocks, delegates, futures, locks, outside, pools, queues, threads
 from racecheck.explore.primitives.hooks import Hooks, active
 from racecheck.explore.runtime import Listener, Runtime
 from racecheck.explore.strategies.base import Strategy
@@ -78,7 +78,7 @@ class Control:
         _native.claim()
         try:
             if not outer:
-                for primitive in (locks, queues, threads, clocks, outside):
+                for primitive in (locks, queues, threads, futures, pools, delegates, clocks, outside):
                     primitive.install(self._hooks)
             _native.track_ages(self.reset)
         except BaseException:

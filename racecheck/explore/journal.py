@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import gc
+import ctypes
 import io
 import random
-import sys
 from array import array
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import _lru_cache_wrapper, partial
+from functools import partial
+from itertools import count
 from types import CellType, FrameType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
-from weakref import ref
 
 from racecheck.explore import _native
-from racecheck.instrument.session import instrumenter
+from racecheck.explore.caches import SavedCache, save_caches
 from racecheck.shadow.effects import Effect
 from racecheck.unmocked import keep_builtins
 
@@ -25,7 +24,6 @@ keep_builtins(globals())
 Undo = Callable[[], object]
 
 _MISSING = object()
-_COUNTS_ARE_DEFERRED = "t" in getattr(sys, "abiflags", "")
 _ADDS_OR_REPLACES = frozenset({Effect.SET, Effect.ADD, Effect.GET_OR_FILL})
 _PLAIN_KEYS = frozenset({str, int})
 _SYNCHRONISERS = frozenset({"threading", "queue", "concurrent.futures._base", "concurrent.futures.thread"})
@@ -39,7 +37,7 @@ class Journal:
         """How to put each thing back, and how to save it again."""
         self._first_outcome: list[Undo] | None = None
         self._saved: set[object] = set()
-        self._empty_caches: list[Any] | None = None
+        self._caches: list[SavedCache] | None = None
 
     def __bool__(self) -> bool:
         return bool(self._entries)
@@ -88,10 +86,8 @@ class Journal:
         return found
 
     def find_caches(self) -> None:
-        """Note the `lru_cache`s that are empty. What is in the others cannot be put back."""
-        if self._empty_caches is None:
-            wrappers = filter(_is_our_cache, _all_caches())
-            self._empty_caches = [each for each in wrappers if not each.cache_info().currsize]
+        if self._caches is None:
+            self._caches = save_caches()
 
     def restore(self) -> None:
         if self._first_outcome is None and self._entries:
@@ -99,33 +95,14 @@ class Journal:
         while self._entries:
             self._entries.pop()[0]()
         self._saved.clear()
-        for cache in self._empty_caches or ():
-            cache.cache_clear()
+        for cache in self._caches or ():
+            cache.restore()
 
     def return_to_first_outcome(self) -> None:
         """Leave things as the first schedule did. Half of a reset can be worse than none."""
         self.restore()
         for redo in self._first_outcome or ():
             redo()
-
-
-_known_caches: list[ref[Any]] = []
-_references_when_known = 0
-
-
-def _all_caches() -> list[Any]:
-    """Each cache holds a reference to its type, so the count of those says when to search the heap again."""
-    global _references_when_known
-    caches = [each() for each in _known_caches]
-    references = sys.getrefcount(_lru_cache_wrapper)
-    if references != _references_when_known or None in caches or _COUNTS_ARE_DEFERRED:
-        caches = [each for each in gc.get_referrers(_lru_cache_wrapper) if type(each) is _lru_cache_wrapper]
-        _known_caches[:], _references_when_known = map(ref, caches), references
-    return caches
-
-
-def _is_our_cache(candidate: Any) -> bool:
-    return instrumenter.is_instrumented(getattr(candidate, "__wrapped__", None))
 
 
 def _save_item(target: dict[Any, Any], key: object) -> Undo:
@@ -185,7 +162,21 @@ def _save_whole(target: Any) -> Undo | None:
         return partial(target.__setstate__, target.__getstate__())
     if kind is random.Random:
         return partial(target.setstate, target.getstate())
+    if kind is count:
+        return _save_count(target)
     return None
+
+
+def _save_count(counter: count[int]) -> Undo | None:
+    """Nothing sets a counter, so its first field is written, if that holds what the counter shows."""
+    field = ctypes.c_ssize_t.from_address(id(counter) + object.__basicsize__)
+    if repr(counter) != f"count({field.value})":
+        return None
+    return partial(_set_count, counter, field, field.value)
+
+
+def _set_count(_kept_alive: object, field: ctypes.c_ssize_t, value: int) -> None:
+    field.value = value
 
 
 def _refill(clear: Callable[..., None], fill: Callable[..., None], target: object, contents: object) -> None:

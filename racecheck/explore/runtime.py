@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from greenlet import getcurrent
 
-from racecheck.explore import _native, failures, lifecycle, turns
+from racecheck.explore import _native, failures, lifecycle, midway, turns
 from racecheck.explore.accesses import (
     NOT_OPAQUE,
     Numbering,
     attribute_write_mode,
     item_mode,
-    new_place,
     place_of_call,
+    place_of_site,
     places,
 )
 from racecheck.explore.events import (
@@ -33,15 +33,12 @@ from racecheck.explore.events import (
     MAY_EXPIRE,
     MOVES_CLOCK,
     READS_CLOCK,
-    RESUME,
     SYNC,
     WRITE,
-    WRITE_ALL,
     Event,
     Key,
 )
 from racecheck.explore.overrun import Overrun
-from racecheck.explore.spinning import Lap, completes_a_lap
 from racecheck.explore.tasks import (
     CONCURRENT,
     DORMANT,
@@ -129,6 +126,7 @@ class Runtime:
         self.deviations: list[tuple[int, Task, int, Task, bool]] = []
         """Each choice against the default: (index, task, its place, chosen, whether it preempted)."""
         self.limits: list[str] = []
+        self.generating: set[int] = set()
         self.objects = Numbering()
         self._numbers = self.objects.numbers
         self._observer = _native.observer(control.journal.before_write, self.access, _READ_EFFECTS)
@@ -253,9 +251,9 @@ class Runtime:
         if effect == _OPAQUE_CALL and issubclass(type(target), NOT_OPAQUE):
             return
         task, trace = self.current, self.trace
-        place = places.get(site) or self._new_place(site, _getframe(1))
+        place = places.get(site) or place_of_site(site, _getframe(1))
         if task.quiet >= task.spin_check or place == task.anchor:
-            self._look_closer(task, place, _getframe(1), target)
+            midway.look_closer(self, task, place, _getframe(1), target)
         number = self._numbers.get(id(target)) or self.objects.add(target)
         event_key: Key = key if effect <= _LAST_ATTRIBUTE_EFFECT else self.objects.key(target, key, effect)
         if site is None and not (key is None or type(key) is str):
@@ -281,32 +279,9 @@ class Runtime:
             task.quiet += 1
         if self.listener:
             self.listener.access(task, site, target, key, effect)
-
-    @staticmethod
-    def _new_place(site: _core.Site | None, frame: FrameType) -> int:
-        if site is None:
-            return place_of_call("atomic", frame)
-        return new_place(site, frame.f_code, site.hook, site.text, site.name)
-
-    def _look_closer(self, task: Task, place: int, frame: FrameType, target: object) -> None:
-        if task.inside is not None:
-            # A list looks empty while its sort calls back, and a running generator refuses other callers.
-            busy, task.inside, task.spin_check = task.inside, None, FIRST_SPIN_CHECK
-            if busy is not target and getattr(busy, "gi_running", True):
-                self.step("generate" if type(busy) is GeneratorType else "sort", busy, WRITE_ALL, frame)
-        elif not self.closing and completes_a_lap(task, place, target, frame, self.trace):
-            lap = Lap(task, self.trace, self.tasks)
-            task.place, task.touches, task.wait = RESUME, 0, Wait("spin", lap, Lap.disturbed)
-            try:
-                self.choose(task)
-            finally:
-                task.wait = None
-            if lap.waker is None:
-                self.limit("a loop that looked like a spin had to be run on")
-            else:
-                self.causes[len(self.trace)] = lap.waker
-            self.record(task, RESUME, 0, LAST_RESORT if lap.waker is None else 0, "resume", None)
-            task.anchor_index = len(self.trace)
+        if task.inside is target and type(target) is GeneratorType:
+            midway.enter_generator(self, target, key, _getframe(1))
+            task.inside, task.spin_check = target, 0
 
     def record(
         self,
@@ -325,7 +300,7 @@ class Runtime:
     def _announce(self, task: Task, verb: str, target: object, frame: FrameType) -> int:
         place = place_of_call(verb, frame)
         if task.quiet >= task.spin_check or place == task.anchor:
-            self._look_closer(task, place, frame, target)
+            midway.look_closer(self, task, place, frame, target)
         task.quiet += 1
         task.place = place
         task.touches = (

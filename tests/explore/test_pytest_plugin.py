@@ -235,3 +235,36 @@ def test_a_script_is_searched_and_replayed(pytester):
     assert replayed.ret == 1
     replayed.stderr.fnmatch_lines(["failing-schedule on script.py*"])
     assert pytester.run(sys.executable, "-m", "racecheck", "run", "--replay=x", script).ret == 2
+
+
+def test_a_race_inside_an_installed_package_is_found_and_replays(run):
+    pytest.importorskip("cachetools")
+    source = """
+import cachetools
+
+def test_cache():
+    cache = cachetools.LRUCache(1)
+    run_all(lambda: cache.update(a=1), lambda: cache.update(b=2))
+    assert len(cache) == 1
+"""
+    [finding] = run(source, "--race-explore", "--race-include=cachetools").report["findings"]
+    again = run(source, f"--race-replay={finding['replay']}", "--race-include=cachetools")
+    again.assert_outcomes(failed=1)
+    again.stdout.fnmatch_lines(["*__init__.py:*self.__*"])
+
+
+def test_a_search_survives_a_fresh_import_of_the_queue_module(run):
+    source = """
+import sys
+
+def test_afresh():
+    for name in ("queue", "_queue"):
+        sys.modules.pop(name, None)
+    import queue
+    jobs = queue.SimpleQueue()
+    jobs.put(1)
+    assert jobs.get() == 1
+    assert count_twice() == 2
+"""
+    [finding] = run(source, "--race-explore").report["findings"]
+    assert "1 == 2" in finding["message"]

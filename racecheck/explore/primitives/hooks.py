@@ -30,6 +30,7 @@ class Hooks:
     def __init__(self) -> None:
         self._builtins: list[tuple[object, Function]] = []
         self._attributes: list[tuple[object, str, object]] = []
+        self._shadows: list[tuple[object, str]] = []
 
     def builtin(self, owner: object, names: str, level: int, wrap: Callable[[Function], Function]) -> None:
         """From `level` up, send these C functions to `wrap(real)`, skipping any that this Python lacks."""
@@ -58,7 +59,14 @@ class Hooks:
         self._attributes.append((owner, name, real))
         setattr(owner, name, wrap(real))
 
+    def shadow_builtin(self, module: object, name: str, value: object) -> None:
+        """Give one module its own meaning for a built-in name."""
+        self._shadows.append((module, name))
+        setattr(module, name, value)
+
     def remove(self) -> None:
+        while self._shadows:
+            delattr(*self._shadows.pop())
         while self._attributes:
             setattr(*self._attributes.pop())
         while self._builtins:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from racecheck.explore import _native, lifecycle
 from racecheck.explore.events import SYNC
+from racecheck.explore.primitives.delegates import announce_call, announcing
 from racecheck.explore.primitives.hooks import Function, Hooks, active
 from racecheck.explore.stacks import position
 from racecheck.explore.tasks import DORMANT, SOLO
@@ -84,6 +85,9 @@ def _key(thread: threading.Thread) -> tuple[int, int | None]:
 
 def _bootstrap(runtime: Runtime, thread: threading.Thread, context: contextvars.Context | None) -> None:
     try:
+        announce_call(vars(thread).get("_target"))
+        if type(thread) is threading.Timer:
+            thread.function = announcing(thread.function)
         if context is None:
             thread.run()
         else:

@@ -1,0 +1,170 @@
+"""What the standard library does on a test's behalf is controlled, repeatable and reset."""
+
+import concurrent.futures as futures
+import functools
+import itertools
+import os
+import sys
+import threading
+from contextlib import nullcontext
+from multiprocessing.pool import ThreadPool
+from types import SimpleNamespace
+
+import pytest
+
+import racecheck
+from support.exploring import failure_of, passes_exhaustively, run_all
+
+
+def two_schedules():
+    items = []
+    run_all(lambda: items.append(1), lambda: items.append(2))
+
+
+def wait_one_by_one(pending):
+    while pending:
+        done, pending = futures.wait(pending, return_when=futures.FIRST_COMPLETED)
+        yield from done
+
+
+@pytest.mark.parametrize("collect", [futures.as_completed, wait_one_by_one])
+def test_waiting_for_futures_does_not_depend_on_their_addresses(collect):
+    def program():
+        with futures.ThreadPoolExecutor(3) as pool:
+            jobs = [pool.submit(int, number) for number in range(4)]
+            assert sorted(job.result() for job in collect(jobs)) == [0, 1, 2, 3]
+
+    result = racecheck.explore(program, strategy="dpor", schedules=40)
+    assert result.findings == []
+    assert [note for note in result.notes if "budget" not in note] == []
+    assert "set" not in vars(futures._base)
+
+
+def test_a_thread_pool_of_multiprocessing_is_searched():
+    def program(guard):
+        shared = SimpleNamespace(count=0)
+
+        def bump(_):
+            with guard:
+                shared.count += 1
+
+        with ThreadPool(2) as pool:
+            pool.map(bump, range(2))
+        assert shared.count == 2
+
+    assert "1 == 2" in failure_of(lambda: program(nullcontext())).message
+    result = racecheck.explore(lambda: program(threading.Lock()), schedules=30)
+    assert (result.findings, result.schedules) == ([], 30)
+
+
+def test_a_containers_method_as_a_callback_is_a_step():
+    def program():
+        seen = []
+        with futures.ThreadPoolExecutor(1) as pool:
+            job = pool.submit(int)
+            job.add_done_callback(seen.append)
+            job.result()
+            assert seen
+
+    assert failure_of(program).kind == "failing-schedule"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda job: threading.Thread(target=job, args=[1]),
+        lambda job: threading.Thread(target=functools.partial(job, 1)),
+        lambda job: threading.Timer(0, job, [1]),
+    ],
+)
+def test_a_containers_method_as_a_target_is_a_step(make):
+    def program():
+        seen = []
+        thread = make(seen.append)
+        thread.start()
+        seen.append(2)
+        thread.join()
+        assert seen == [2, 1]
+
+    assert failure_of(program).kind == "failing-schedule"
+
+
+def test_the_environment_is_shared(monkeypatch):
+    def use(value):
+        os.environ["RACECHECK_SAMPLE"] = value
+        assert os.getenv("RACECHECK_SAMPLE") == value
+
+    monkeypatch.setenv("RACECHECK_SAMPLE", "")
+    assert failure_of(lambda: run_all(lambda: use("a"), lambda: use("b"))).kind == "failing-schedule"
+
+
+def test_a_cached_property_is_reset_and_can_be_filled_twice():
+    class Holder:
+        @functools.cached_property
+        def items(self):
+            return []
+
+    holder = Holder()
+
+    def program():
+        run_all(lambda: holder.items.append(1), lambda: holder.items.append(2))
+        assert len(holder.items) == 2
+
+    if sys.version_info < (3, 12):  # It had a lock.
+        passes_exhaustively(program)
+    else:
+        assert "1 == 2" in racecheck.explore(program).findings[0].message
+
+
+@pytest.mark.parametrize("typed", [False, True])
+@pytest.mark.parametrize("bound", [None, 4])
+def test_a_warm_cache_is_put_back(bound, typed):
+    calls = []
+
+    @functools.lru_cache(bound, typed)
+    def load(*args, **keywords):
+        calls.append(args)
+        return object()
+
+    def warm():
+        return [load(1), load((1, 2), 3), load("a", mode="b")]
+
+    before = warm()
+
+    def program():
+        assert warm() == before
+        load("cold")
+        assert len(calls) == 4
+        two_schedules()
+
+    assert passes_exhaustively(program).schedules == 2
+
+
+def test_an_older_counter_is_put_back():
+    numbers = itertools.count(5)
+
+    def program():
+        assert next(numbers) == 5
+        two_schedules()
+
+    assert passes_exhaustively(program).schedules == 2
+    assert next(numbers) == 6
+
+
+@pytest.mark.parametrize("take", [lambda it: next(it), lambda it: it.send(None)])
+def test_a_generator_that_shares_nothing_else_refuses_a_second_thread(take):
+    def count():
+        yield 1
+        yield 2
+
+    def program(guard):
+        numbers = count()
+
+        def work():
+            with guard:
+                take(numbers)
+
+        run_all(work, work)
+
+    assert "already executing" in failure_of(lambda: program(nullcontext())).message
+    passes_exhaustively(lambda: program(threading.Lock()))
