@@ -37,6 +37,12 @@ def _overwrites(race: Race, write: Touch) -> bool:
     return bool(write.extent & Extent.WRITES_ITEMS) and race.may_share_an_item()
 
 
+def _rebuilds(touch: Touch) -> bool:
+    """It writes a whole container back, and so undoes even an append."""
+    whole = touch.item == ANY_ITEM and touch.extent & Extent.WRITES_ITEMS and touch.extent & Extent.RESHAPES
+    return bool(whole) and touch.tags & (Tag.UPDATES | Tag.RELAYS) == Tag.UPDATES
+
+
 def _invalidates(race: Race, guard: Touch, write: Touch) -> bool:
     if not write.writes or not race.may_share_an_item():
         return False
@@ -65,6 +71,8 @@ def classify(race: Race) -> tuple[Kind, Severity]:
     if race.second_fed_an_update and _overwrites(race, race.first):
         return "lost-update", "error"
     if any(one.tags & Tag.UPDATES and _overwrites(race, other) for one, other in sides):
+        return "lost-update", "error"
+    if not race.one_location and any(_rebuilds(one) and other.writes for one, other in sides):
         return "lost-update", "error"
     if any(_invalidates(race, one, other) for one, other in sides):
         return "check-then-act", "error"

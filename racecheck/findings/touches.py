@@ -16,7 +16,7 @@ class Tag(IntFlag):
     HANDED = 1 << 3  # a write of a value that came in as an argument
     RELAYS = 1 << 4  # a write derived from a call on the same object
     CHECKS = 1 << 5  # a test that an item is there, or the operation that raises if it is gone
-    PICKS = 1 << 6  # a read that chooses which item to remove
+    PICKS = 1 << 6  # a read that any write spoils: it chooses an item, numbers one, or allows an update
     DEREFERENCES = 1 << 7  # a test of a value that is then read again and used
     FILLS = 1 << 8  # a test that guards something which cannot raise
     CLEARS = 1 << 9  # a write of None

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count
 
 from racecheck.findings.touches import Tag
 from racecheck.instrument.escapes import CONTAINER_TYPES, DISPLAYS, makes_container
-from racecheck.instrument.intents import Intents, Read, ReadKind, Tags, Value, merged
+from racecheck.instrument.intents import MODULE, Intents, Read, ReadKind, Tags, Value, merged
 from racecheck.instrument.nodes import explains_failed_assert
 from racecheck.instrument.scopes import Comprehension, Function, Variables, parameters
+from racecheck.instrument.summaries import REMOVING_METHODS, Summaries, summarize
 
 EXPECTED_ERRORS = {"AttributeError", "IndexError", "KeyError", "LookupError", "StopIteration", "ValueError"}
-REMOVING_METHODS = {"pop", "popleft", "popitem", "remove"}
 CHANGING_METHODS = {
     "append",
     "appendleft",
@@ -55,29 +54,18 @@ def _is_expression(node: ast.AST) -> bool:
     return isinstance(node, ast.expr)
 
 
-def _find_getters(tree: ast.Module) -> dict[str, set[str]]:
-    """The attributes that the methods of each name return."""
-    getters: dict[str, set[str]] = defaultdict(set)
-    for owner in tree.body:
-        for method in owner.body if isinstance(owner, ast.ClassDef) else ():
-            if isinstance(method, ast.FunctionDef) and len(method.body) <= 3:
-                for result in (each for each in ast.walk(method) if isinstance(each, ast.Return)):
-                    getters[method.name].update(
-                        each.attr for each in ast.walk(result) if isinstance(each, ast.Attribute)
-                    )
-    return getters
-
-
 class _Flow:
-    def __init__(self, variables: Variables, tags: Tags, getters: dict[str, set[str]]) -> None:
+    def __init__(self, variables: Variables, tags: Tags, methods: Summaries) -> None:
+        self.methods = methods
         self.variables = variables
-        self.intents = Intents(tags, getters)
+        self.intents = Intents(tags, methods.returned)
         self.locals: dict[str, Value] = {}
         self.made_here: set[str] = set()  # spellings of new containers
+        self.compared: tuple[Read, ...] = ()  # in the latest condition
         self.versions = count()
 
     def nested(self, node: Function | ast.ClassDef) -> None:
-        inner = _Flow(self.variables, self.intents.tags, self.intents.getters)
+        inner = _Flow(self.variables, self.intents.tags, self.methods)
         for each in [] if isinstance(node, ast.ClassDef) else parameters(node):
             if each.arg not in ("self", "cls"):
                 inner.locals[each.arg] = Value(each.arg, (Read("argument", each),))
@@ -106,6 +94,15 @@ class _Flow:
             self.locals[name] = Value(
                 values[0].spelling if same else self.new_spelling(name), origins, copies
             )
+
+    def conditional(self, node: ast.If) -> None:
+        self.compared = ()
+        self.test(node.test)
+        if not explains_failed_assert(node):
+            compared = self.intents.deciding = self.compared
+            self.branches(node.body, node.orelse)
+            leaves = isinstance(node.body[-1], ast.Return | ast.Raise | ast.Continue | ast.Break)
+            self.intents.deciding = compared if leaves else ()
 
     def new_spelling(self, name: str) -> str:
         return f"{name}#{next(self.versions)}"
@@ -136,16 +133,16 @@ class _Flow:
             case ast.Return(value=ast.expr() as result):
                 self.intents.give_back(self.value(result))
             case ast.If():
-                self.test(node.test)
-                if not explains_failed_assert(node):
-                    self.branches(node.body, node.orelse)
+                self.conditional(node)
             case ast.While() | ast.For() | ast.AsyncFor():
                 if isinstance(node, ast.While):
                     self.test(node.test)
                 else:
                     self.loop_over(node.iter, node.target)
+                self.intents.deciding = ()
                 self.branches(node.body, node.orelse)
             case ast.With() | ast.AsyncWith():
+                self.intents.deciding = ()  # A locked update loses nothing.
                 for item in node.items:
                     entered = self.value(item.context_expr)
                     if item.optional_vars:
@@ -199,10 +196,10 @@ class _Flow:
                 self.locals[target.id] = Value(self.new_spelling(target.id), value.origins, value.copies)
             case ast.Attribute():
                 self.intents.write(target, f"{self.base(target.value).spelling}.{target.attr}", value)
+                self.link(target.value, value.origins)
             case ast.Subscript():
-                owner, key = self.base(target.value).spelling, self.value(target.slice).spelling
-                self.intents.change(owner, key)
-                self.intents.write(target, f"{owner}[{key}]", value)
+                owner, key = self.base(target.value).spelling, self.value(target.slice)
+                self.intents.store_item(target, owner, key, value)
                 self.absorb(target.value, value.origins)
             case ast.Starred():
                 self.store(target.value, value)
@@ -218,6 +215,11 @@ class _Flow:
             and old.spelling in self.made_here
         ):
             self.locals[container.id] = Value(old.spelling, merged(old.origins, origins))
+
+    def link(self, holder: ast.expr, origins: tuple[Read, ...]) -> None:
+        """After `node.next = self.head`, the node derives from the head."""
+        if isinstance(holder, ast.Name) and (old := self.locals.get(holder.id)) and not old.copies:
+            self.locals[holder.id] = Value(old.spelling, merged(old.origins, origins))
 
     def test(self, node: ast.expr) -> Value:
         match node:
@@ -270,6 +272,8 @@ class _Flow:
                 owner = self.base(node.value)
                 location = f"{owner.spelling}.{node.attr}"
                 self.intents.require_attribute(node, location)
+                if (name := f"@{node.attr}") in self.methods.returned:
+                    owner = Value(owner.spelling, (*owner.origins, Read("call", node, owner.spelling, name)))
                 return self.fetched(Read("value", node, owner.spelling, location=location), owner)
             case ast.Subscript():
                 owner, key = self.base(node.value), self.value(node.slice)
@@ -317,6 +321,8 @@ class _Flow:
         origins = merged(*(part.origins for part in parts))
         if isinstance(node.ops[-1], ast.In | ast.NotIn):
             origins += (Read("member", node, parts[-1].view_of or parts[-1].spelling, parts[-2].spelling),)
+        elif not isinstance(node.ops[-1], ast.Is | ast.IsNot):
+            self.compared = merged(self.compared, *(part.copies for part in parts))
         for read in origins:
             if read.kind == "size":
                 read.compared_with += tuple(part.spelling for part in parts)
@@ -337,6 +343,9 @@ class _Flow:
         result = Value(
             spelling if len(spelling) < 200 else self.new_spelling(""), merged(callee.origins, given)
         )
+        if not receiver and f"{name}()" in self.methods.returned:
+            self.intents.pass_on(node, MODULE, given)
+            return Value(result.spelling, (*result.origins, Read("call", node, MODULE, f"{name}()")))
         self.intents.pass_on(node, receiver.spelling if receiver else None, given)
         if args and (special := self.function_call(node, name, args, result)):
             return special
@@ -371,10 +380,16 @@ class _Flow:
         self, node: ast.Call, name: str, receiver: Value, args: list[Value], result: Value
     ) -> Value:
         owner, key = receiver.spelling, args[0] if args else None
+        for attribute in self.methods.required.get(name, ()):
+            self.intents.require_item(node, f"{owner}.{attribute}", key, removes=False)
         if name in ("move_to_end", "index") or (name in REMOVING_METHODS and len(args) <= 1):
             self.intents.require_item(node, owner, None if node.keywords else key, name in REMOVING_METHODS)
         elif name in CHANGING_METHODS or name == "pop":
             self.intents.change(owner, None)
+        if name == "clear":
+            self.intents.clear(node, owner, merged(*(each.origins for each in self.locals.values())))
+        elif name == "acquire":
+            self.intents.deciding = ()
         if key and name in ("get", "pop", "setdefault"):
             return self.item(node, receiver, key, result)
         if name in ("keys", "items", "values"):
@@ -387,5 +402,5 @@ class _Flow:
 
 def find_tags(tree: ast.Module, variables: Variables) -> Tags:
     tags = Tags()
-    _Flow(variables, tags, _find_getters(tree)).block(tree.body)
+    _Flow(variables, tags, summarize(tree)).block(tree.body)
     return tags

@@ -15,6 +15,7 @@ from racecheck.findings.touches import Tag
 
 ReadKind = Literal["value", "item", "member", "size", "index", "snapshot", "call", "argument"]
 MAX_ORIGINS = 40
+MODULE = "<module>"  # the owner of a call of a plain function
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Intents:
         self.getters = getters
         self.guards: dict[str, tuple[Read, ...]] = {}
         self.tested: set[str] = set()
+        self.deciding: tuple[Read, ...] = ()  # values compared to choose the current branch
         self.protected = False  # inside a `try` that expects the operation to fail
 
     def tag(self, read: Read, tag: Tag) -> None:
@@ -69,6 +71,11 @@ class Intents:
 
     def mark(self, node: ast.AST, tag: Tag) -> None:
         self.tags.of[node] |= tag.value
+
+    def _behind(self, call: Read) -> list[str]:
+        """The locations that a getter's result comes from."""
+        prefix = "" if call.owner == MODULE else f"{call.owner}."
+        return [prefix + name for name in self.getters.get(call.key or "", ())]
 
     def test(self, reads: tuple[Read, ...]) -> None:
         """The latest test is the guard: an earlier one that it repeats only saves time."""
@@ -79,7 +86,15 @@ class Intents:
                 self.tested.add(read.location)
             if read.kind not in ("value", "argument"):
                 found[read.owner].append(read)
+            for location in self._behind(read) if read.kind == "call" else ():
+                found[location].append(read)
         for subject, new in found.items():
+            # Which key a helper method asks about is not known, so it may repeat any other test.
+            if any(
+                each.kind == "call" and each.owner != subject
+                for each in (*new, *self.guards.get(subject, ()))
+            ):
+                self.guards.pop(subject, None)
             keys = {read.key for read in new}
             others = (
                 old for old in self.guards.get(subject, ()) if old.key is not None and old.key not in keys
@@ -128,6 +143,19 @@ class Intents:
             if guard.owner == owner and guard.kind != "call" and (key is None or guard.key in (key, None)):
                 self.tag(guard, Tag.FILLS)
 
+    def store_item(self, node: ast.Subscript, owner: str, key: Value, value: Value) -> None:
+        self.change(owner, key.spelling)
+        self.write(node, f"{owner}[{key.spelling}]", value)
+        for read in merged(key.origins, value.origins):
+            if read.owner != owner:
+                continue
+            if isinstance(node.slice, ast.Slice):
+                if read in value.origins and read.kind in ("item", "snapshot"):  # items[:] = items[-10:]
+                    self.mark(node, Tag.UPDATES)
+                    self.tag(read, Tag.FEEDS)
+            elif read.kind == "size" and not read.is_truth_test and not read.compared_with:
+                self.tag(read, Tag.PICKS)  # ids[name] = len(ids)
+
     def write(self, node: ast.AST, location: str, value: Value) -> None:
         guards = self._guards_of_value(location)
         for guard in guards:
@@ -136,10 +164,7 @@ class Intents:
             if read.kind == "argument":
                 self.mark(node, Tag.HANDED)
             elif read.kind == "call":
-                if any(
-                    location.startswith(f"{read.owner}.{name}")
-                    for name in self.getters.get(read.key or "", ())
-                ):
+                if location.startswith(tuple(self._behind(read))):
                     self.mark(node, Tag.RELAYS)
             # Storing back a value that was tested and found good is a lazy fill.
             elif read.location == location and not (read in value.copies and location in self.tested):
@@ -148,6 +173,15 @@ class Intents:
                 later = [guard for guard in guards if vars(guard.node)["lineno"] > vars(read.node)["lineno"]]
                 for source in later or [read]:
                     self.tag(source, Tag.FEEDS)
+                # Of two threads that run `if self.free >= n: self.free -= n`, the second may only read.
+                if deciding := [guard for guard in self.deciding if guard.location == location]:
+                    self.tag(max(deciding, key=lambda guard: vars(guard.node)["lineno"]), Tag.PICKS)
+
+    def clear(self, node: ast.AST, owner: str, kept: tuple[Read, ...]) -> None:
+        """Emptying a container after copying it loses what came in between."""
+        for read in kept:
+            if read.owner == owner and (read.kind == "snapshot" or (read.key or "").startswith("Slice(")):
+                self.mark(node, Tag.UPDATES)
 
     def pass_on(self, node: ast.AST, receiver: str | None, arguments: tuple[Read, ...]) -> None:
         """A call that may be a setter, given these values."""

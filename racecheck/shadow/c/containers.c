@@ -199,7 +199,7 @@ typedef struct {
     Access access;
     int effect, family;
     Py_ssize_t before, after;
-    PyObject *source, *result;
+    PyObject *source, *keywords, *result;
 } Outcome;
 
 static void touch_item(Outcome *outcome, int change, bool writes)
@@ -234,6 +234,13 @@ static void record_merge(Outcome *outcome)
     PyObject *source = outcome->source, *keys = NULL;
     if (outcome->result && source && outcome->family == MAPPING && PyDict_CheckExact(source) && size_of(source) <= MAX_KEYS)
         keys = PyDict_Keys(source);
+    if (outcome->result && outcome->keywords && outcome->family == MAPPING) {
+        keys = keys ? keys : PyList_New(0);
+        if (!keys || PyList_SetSlice(keys, 0, 0, outcome->keywords) < 0) {
+            PyErr_Clear();
+            statistics.faults++;
+        }
+    }
     for (Py_ssize_t index = 0; keys && index < PyList_GET_SIZE(keys); index++) {
         bool exact;
         Access item = *access;
@@ -376,7 +383,7 @@ PyObject *operate(Site *site, int effect, PyObject *container, PyObject *key, Py
     if (effect == SORT)
         record_in_advance(site, container, WRITES_ITEMS | REORDERS);
 
-    Outcome outcome = {access_to(site, container, key), effect, family, .source = source};
+    Outcome outcome = {access_to(site, container, key), effect, family, .source = source, .keywords = action->kwnames};
     outcome.access.tags &= ~action->dropped_tags;
     if (key && RELAXED(recording)) {
         bool exact = true;
