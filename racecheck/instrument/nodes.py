@@ -14,6 +14,7 @@ NOWHERE = ast.Pass(lineno=-1, end_lineno=-1, col_offset=-1, end_col_offset=-1)
 LITERALS = (
     *(ast.Constant, ast.JoinedStr, ast.Tuple, ast.List, ast.Set, ast.Dict),
     *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
+    getattr(ast, "TemplateStr", ast.JoinedStr),
 )
 HOLD_NO_CODE = {"ctx", "op", "ops", "id", "attr", "arg", "name", "kind", "type_comment"}
 NODE_TYPES = [kind for kind in vars(ast).values() if isinstance(kind, type) and issubclass(kind, ast.AST)]
