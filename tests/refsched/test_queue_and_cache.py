@@ -186,3 +186,19 @@ def test_a_snapshot_refreshed_in_steps_equals_the_cluster(operations):
             cache.update_snapshot(snapshot)
             assert {each.name: len(each.pods) for each in snapshot.nodes} == {n: n in pods for n in nodes}
             assert set(snapshot.by_name) == nodes
+
+
+@pytest.mark.parametrize("old_first", [True, False])
+@pytest.mark.parametrize("binding", [True, False])
+def test_a_failed_pod_does_not_displace_one_recreated_under_its_name(scheduler, old_first, binding):
+    queue = scheduler.queue
+    queue.add(replace(POD, uid="old"))
+    old = queue.try_pop()
+    queue.delete(old.pod)
+    queue.add(replace(POD, uid="new"))
+    new = queue.try_pop()
+    if binding:
+        queue.done(new)
+    for entry in (old, new) if old_first else (new, old):
+        assert queue.requeue(entry) == (entry is new)
+    assert [(each.pod.uid, each.place) for each in queue.contents()] == [("new", "backoff")]

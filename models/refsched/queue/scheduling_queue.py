@@ -63,6 +63,7 @@ class SchedulingQueue:
         self._backoff_queue = BackoffQueue(backoff, less)
         self._active = ActiveQueue(less, self._backoff_queue)
         self._unschedulable: dict[str, QueuedPodInfo] = {}
+        self._uids: dict[str, str] = {}  # which pod has each name now
         self._registered = tuple(
             event for profile in profiles.values() for events in profile.events.values() for event in events
         )
@@ -85,6 +86,7 @@ class SchedulingQueue:
     def update(self, old: Pod, new: Pod) -> None:
         happenings = [Happening(event, old, new) for event in pod_changes(old, new)]
         with self._lock.write():
+            self._uids[new.key] = new.uid
             # One hold of the lock for all three places, or a pop between two looks would hide the pod.
             with self._active.lock.write():
                 if new.uid in self._active.in_flight:
@@ -108,14 +110,17 @@ class SchedulingQueue:
         """Returns the node that the pod was nominated to, or an empty name."""
         with self._lock.write():
             self._remove(pod.key)
+            self._uids.pop(pod.key, None)
             return self.nominator.delete(pod)
 
     def requeue(self, entry: QueuedPodInfo) -> bool:
-        """Takes back a pod whose attempt failed. Returns False if the pod has another entry by now."""
+        """Takes back a pod whose attempt failed. Returns False if it has another entry, or a successor."""
         key, uid = entry.pod.key, entry.pod.uid
         with self._lock.write():
             # The flight ends before the entry is pushed, or `pop` could discard it as a duplicate.
             missed = self._active.land(entry)
+            if self._uids.get(key, uid) != uid:
+                return False
             with self._active.lock.read():
                 if uid in self._active.in_flight or self._active.heap.get(key) or key in self._backoff_queue:
                     return False
@@ -188,6 +193,7 @@ class SchedulingQueue:
 
     def _add(self, pod: Pod) -> None:
         self._remove(pod.key)
+        self._uids[pod.key] = pod.uid
         self.nominator.add(pod)
         self._place(QueuedPodInfo(pod, self._clock.now()), Strategy.IMMEDIATELY)
 
