@@ -126,7 +126,7 @@ def test_what_is_left_out_is_noted():
     assert [each.name for each in manifests] == ["a"]
     assert manifests.notes == (
         "skipped 1 finished Pod",
-        "skipped 1 Deployment",
+        "skipped 1 Deployment: no controller runs, so it makes no pods",
         "skipped 1 Node of longhorn.io/v1beta2",
     )
 

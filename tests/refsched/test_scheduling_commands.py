@@ -58,6 +58,14 @@ def test_the_table_accounts_for_every_pending_pod(cli):
     assert "\x1b" not in out
 
 
+def test_likely_slips_are_noted(cli):
+    node = "kind: Node\nmetadata: {name: bare}\nstatus: {capacity: {cpu: 8}}\n"
+    status, _, err = cli("schedule", "cluster.yaml", "-", stdin=f"{node}---\n{HEAD}")
+    assert status == 0
+    assert "no pod fits Node bare: status.allocatable.pods is missing" in err
+    assert "KubeSchedulerConfiguration: it counts only when given with --config" in err
+
+
 def test_one_pod_is_explained_node_by_node(cli):
     table = rows(cli("schedule", "cluster.yaml", "--pod", "web")[1])
     assert table["tiny"] == ["NodeResourcesFit", "Insufficient", "cpu"]
@@ -119,7 +127,11 @@ def test_profile_shows_every_profile_to_people(cli):
         ("schedule -", "", "no Node and no Pod"),
         ("schedule - --config -", "", "only once"),
         ("profile cluster.yaml", "", "holds no object with `kind: KubeSchedulerConfiguration`"),
-        ("profile -", HEAD.replace("v1", "v1beta3"), "<stdin>:1: apiVersion:"),
+        (
+            "profile -",
+            HEAD.replace("v1", "v1beta3"),
+            "<stdin>:1: apiVersion: 'kubescheduler.config.k8s.io/v1beta3'",
+        ),
         (
             "profile -",
             f"{HEAD}paralelism: 2",

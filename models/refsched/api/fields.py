@@ -16,6 +16,8 @@ from refsched.api.documents import FieldPath, Source
 from refsched.api.quantity import parse_quantity
 
 MAX_INT32 = 2**31 - 1
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = 80  # room for an apiVersion or a label's key
 _QUALIFIED_NAME = re.compile(
     r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
 )
@@ -57,7 +59,7 @@ class Field:
         return self.source.error(line, f"{self.name}: {cause}" if self.path else cause)
 
     def invalid(self, cause: str) -> UsageError:
-        return self.error(f"{reprlib.repr(self.value)} {cause}")
+        return self.error(f"{_BRIEF.repr(self.value)} {cause}")
 
     def required(self) -> Field:
         if self.value is None or self.value == "" or self.value == []:

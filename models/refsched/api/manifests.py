@@ -12,6 +12,7 @@ from refsched.api.fields import Field, suggestion
 from refsched.api.objects import (
     ApiObject,
     Namespace,
+    Node,
     PersistentVolumeClaim,
     Pod,
     PodDisruptionBudget,
@@ -23,6 +24,12 @@ from refsched.api.read_pods import PREEMPTION_POLICIES
 _PRIORITY_CLASS = ("scheduling.k8s.io", "PriorityClass")
 _GROUPS = {kind: group for group, kind in (*READERS, _PRIORITY_CLASS)}
 _DEFAULT_STORAGE_CLASS = "storageclass.kubernetes.io/is-default-class"
+_ADVICE = {
+    **dict.fromkeys(
+        ("Deployment", "DaemonSet", "Job", "CronJob"), ": no controller runs, so it makes no pods"
+    ),
+    "KubeSchedulerConfiguration": ": it counts only when given with --config",
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class _Reader:
         }
         self._without_priority: dict[str, tuple[Field, bool]] = {}
         self._without_storage_class: list[str] = []
+        self._without_pod_room: dict[str, None] = {}
         self._skipped: Counter[str] = Counter()
         self._notes: list[str] = []
 
@@ -108,6 +116,10 @@ class _Reader:
             self._without_priority[found.key] = spec["priorityClassName"], bool(spec["preemptionPolicy"])
         elif isinstance(found, PersistentVolumeClaim) and not spec["storageClassName"]:
             self._without_storage_class.append(found.key)
+        elif isinstance(found, Node) and not any(
+            field["status"][each]["pods"] for each in ("allocatable", "capacity")
+        ):
+            self._without_pod_room[found.name] = None
         elif isinstance(found, PodDisruptionBudget) and not field["status"]["disruptionsAllowed"]:
             self._notes.append(
                 f"PodDisruptionBudget {found.key} has no status.disruptionsAllowed: taken as 0"
@@ -142,7 +154,10 @@ class _Reader:
         for name in dict.fromkeys(each.namespace for each in self._objects.values() if isinstance(each, Pod)):
             implied = Namespace(name=name, labels={NAMESPACE_NAME_LABEL: name})
             self._objects.setdefault((Namespace.kind, name), implied)
-        skipped = [f"skipped {count} {kind}" for kind, count in self._skipped.items()]
+        if names := list(self._without_pod_room):
+            others = f" and {len(names) - 1} more" if names[1:] else ""
+            self._notes.append(f"no pod fits Node {names[0]}{others}: status.allocatable.pods is missing")
+        skipped = [f"skipped {count} {kind}{_ADVICE.get(kind, '')}" for kind, count in self._skipped.items()]
         return Manifests(tuple(self._objects.values()), tuple(map(printable, skipped + self._notes)))
 
 
