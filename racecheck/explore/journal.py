@@ -159,12 +159,18 @@ def _save_whole(target: Any) -> Undo | None:
     if kind is array:
         return partial(target.__setitem__, slice(None), target[:])
     if kind in (io.StringIO, io.BytesIO) and not target.closed:
-        return partial(target.__setstate__, target.__getstate__())
+        return partial(_rewind, target, target.__getstate__())
     if kind is random.Random:
         return partial(target.setstate, target.getstate())
     if kind is count:
         return _save_count(target)
     return None
+
+
+def _rewind(stream: Any, state: tuple[Any, ...]) -> None:
+    if stream.closed:
+        stream.__init__(state[0])  # which opens it again
+    stream.__setstate__(state)
 
 
 def _save_count(counter: count[int]) -> Undo | None:

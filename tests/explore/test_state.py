@@ -167,3 +167,15 @@ def test_memory_stays_flat():
         gc.collect()
         blocks.append(len(gc.get_objects()))
     assert blocks[2] - blocks[1] < 500
+
+
+def test_an_older_stream_that_a_schedule_closes_is_open_for_the_next():
+    text, data = io.StringIO("a"), io.BytesIO(b"b")
+
+    def program():
+        two_schedules()
+        assert (text.read(), data.read()) == ("a", b"b")
+        text.close()
+        data.close()
+
+    assert passes_exhaustively(program).schedules > 1
