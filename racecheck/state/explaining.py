@@ -96,7 +96,7 @@ def _telling_steps(narrator: Narrator) -> Sequence[Step]:
     if len(every) > MOST_STEPS_RETOLD or narrator.runtime.failure:
         return shared
     kept = {(each.thread, each.line, each.action) for each in shared}
-    steps, reasons = [], []
+    steps, reasons = list[Step](), list[str]()
     for step in every:
         reasons += filter(None, [step.switch])
         if (step.thread, step.line, step.action) in kept or ": looks for " in step.action:

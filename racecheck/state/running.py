@@ -28,7 +28,7 @@ from racecheck.state.subject import Factory, Subject
 from racecheck.state.values import SCALARS, Camera, Picture, Sharing, has_identity_only
 
 # Work is counted in steps, so that a verdict does not depend on the machine.
-WORK_OF_A_RUN, WORK_OF_A_THREAD, WORK_OF_A_CALL, WORK_OF_A_SPIN = 20, 20, 3, 100
+WORK_OF_A_RUN, WORK_OF_A_THREAD, WORK_OF_A_CALL, WORK_OF_A_SPIN = 30, 45, 5, 100
 IDLE_WAKES = 40
 """A call that wakes this often and changes nothing is polling, and counts as blocked."""
 MOST_STEPS_IN_ORDER = 15_000
