@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from racecheck.explore.strategies.base import Strategy
 from racecheck.explore.strategies.dpor import Dpor
-from racecheck.explore.strategies.sampling import Pct, Pos, RandomWalk, Sharing
+from racecheck.explore.strategies.sampling import Pct, PctByRole, Pos, RandomWalk, Sharing
+from racecheck.explore.strategies.uniform import Uniform
 from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
@@ -29,8 +30,10 @@ class Portfolio:
         self._sharing = sharing = Sharing()
         pct, pos, walk = Pct(seed, sharing), Pos(seed, sharing), RandomWalk(seed, sharing)
         mixed: list[Strategy] = [pct, pos, pct, walk]
+        self._uniform, self._uniform_turns = Uniform(seed, sharing), cycle((False, False, True))
         self._samplers = cycle([each for each in mixed if each.name == name] or mixed)
         self._pct, self._turns = pct, count()
+        self._by_role, self._crowd_turns = PctByRole(seed, sharing), cycle((True, False, False))
         self.dpor: Dpor | None = None
         self._sampled = 0
         self._systematic = 0
@@ -48,9 +51,13 @@ class Portfolio:
             weight = 4 if self._length > LONG_SCHEDULE else 1
             if self.name == "dpor" or (dpor.work + self._systematic - HEAD_START) * weight <= self._sampled:
                 return dpor
+        if self.name == "auto" and self._sharing.has_crowd and next(self._crowd_turns):
+            return self._by_role
         # The others decide at every shared step, so in a long run they are slow and seldom pause for long.
         if self.name == "auto" and self._sharing.is_long and next(self._turns) % 4:
             return self._pct
+        if self.name == "auto" and not self._sharing.is_long and next(self._uniform_turns):
+            return self._uniform
         return next(self._samplers)
 
     def passed(self, strategy: Strategy, runtime: Runtime) -> None:

@@ -7,7 +7,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from racecheck.explore.accesses import releases
-from racecheck.explore.events import BLOCKING, END, SYNC, WRITE, shared_steps
+from racecheck.explore.events import BLOCKING, END, SYNC, WRITE, Event, shared_steps
 from racecheck.explore.strategies.base import Strategy
 from racecheck.unmocked import keep_builtins
 
@@ -19,6 +19,7 @@ keep_builtins(globals())
 
 ALWAYS_LEARN_FROM, THEN_LEARN_EVERY = 12, 5
 MANY_CHOICES = 1_000
+CROWD = 5
 
 
 class Sharing:
@@ -28,6 +29,12 @@ class Sharing:
         self.places: set[int] = set()
         self.visits: dict[int, int] = {}
         self.is_long = False
+        self.roles: dict[int, frozenset[int]] = {}
+        """For each thread, the places at which it was first seen to conflict."""
+        self.has_crowd = False
+        self.locations: list[frozenset[int]] = []
+        """For each shared location, the places that touch it."""
+        self.visits_by_thread: Counter[tuple[int, int]] = Counter()
         self._runs = 0
 
     def learn(self, runtime: Runtime) -> None:
@@ -42,6 +49,26 @@ class Sharing:
                 self.places.add(place)
         self.visits |= Counter(event[1] for event in runtime.trace if event[1] in self.places)
         self.is_long = sum(self.visits.values()) > MANY_CHOICES
+        if not self.is_long:
+            self._learn_locations([event for event in shared if event[1] in self.places])
+        self._learn_roles(runtime, shared)
+
+    def _learn_locations(self, shared: list[Event]) -> None:
+        touching: dict[object, set[int]] = {}
+        for _, place, number, key, _ in shared:
+            if number > 0:
+                touching.setdefault((number, key), set()).add(place)
+        self.locations = list(dict.fromkeys(map(frozenset, touching.values())))
+        self.visits_by_thread = Counter(event[:2] for event in shared)
+
+    def _learn_roles(self, runtime: Runtime, shared: list[Event]) -> None:
+        if len(runtime.tasks) > CROWD and any(task.id not in self.roles for task in runtime.tasks):
+            seen: dict[int, set[int]] = {task.id: set() for task in runtime.tasks}
+            for thread, place, *_ in shared:
+                seen[thread].add(place)
+            self.roles = {thread: frozenset(places) for thread, places in seen.items()} | self.roles
+            sizes = Counter(self.roles.values())
+            self.has_crowd = len(sizes) > 2 and max(sizes.values()) >= CROWD
 
 
 class Sampler(Strategy):
@@ -127,6 +154,8 @@ class Pct(Sampler):
     """
 
     name = "pct"
+    anywhere = 0.7
+    """The chance that a change point may be any visit to its place, not just the first or second."""
 
     def begin(self) -> None:
         super().begin()
@@ -139,7 +168,7 @@ class Pct(Sampler):
             for _ in range(draw.choice((1, 1, 1, 2, 2, 3, 4))):
                 slant = draw.choice((1, 0, -1))
                 [place] = draw.choices(list(visits), [count**slant for count in visits.values()])
-                among = visits[place] if draw.random() < 0.7 else min(visits[place], 2)
+                among = visits[place] if draw.random() < self.anywhere else min(visits[place], 2)
                 self._changes.add((place, draw.randint(1, among)))
                 self._visits[place] = 0
         # In a long run a woken thread of higher priority waits for a change point, which is far cheaper.
@@ -157,3 +186,28 @@ class Pct(Sampler):
         if changes or current.yielding:
             priorities[current] = self._lowest = self._lowest - 1
         return max(self.willing(runtime, candidates, default), key=priorities.__getitem__)
+
+
+class PctByRole(Pct):
+    """For a crowd of like threads and a few others, of which PCT would seldom run one at the right moment.
+
+    The test starts all its threads first, and a change point hands over to a role drawn evenly.
+    """
+
+    name = "pct by role"
+    anywhere = 0.2
+
+    def choose(self, runtime: Runtime, candidates: list[Task], default: Task) -> Task:
+        self._priorities.setdefault(runtime.main, 1.0)
+        lowest = self._lowest
+        chosen = super().choose(runtime, candidates, default)
+        if self._lowest == lowest or runtime.current.yielding:
+            return chosen
+        by_role: dict[object, list[Task]] = {}
+        for task in self.willing(runtime, candidates, default):
+            if task is not runtime.current:
+                by_role.setdefault(self.sharing.roles.get(task.id), []).append(task)
+        if by_role:
+            chosen = self.random.choice(self.random.choice(list(by_role.values())))
+            self._priorities[chosen] = max(self._priorities.values()) + 1
+        return chosen
