@@ -344,7 +344,9 @@ class _Flow:
             spelling if len(spelling) < 200 else self.new_spelling(""), merged(callee.origins, given)
         )
         if not receiver and f"{name}()" in self.methods.returned:
-            self.intents.pass_on(node, MODULE, given)
+            written, returned = self.methods.written[f"{name}()"], self.methods.returned
+            related = (r for r in given if r.owner != MODULE or written & returned[r.key or ""])
+            self.intents.pass_on(node, MODULE, tuple(related))
             return Value(result.spelling, (*result.origins, Read("call", node, MODULE, f"{name}()")))
         self.intents.pass_on(node, receiver.spelling if receiver else None, given)
         if args and (special := self.function_call(node, name, args, result)):

@@ -18,6 +18,7 @@ class Summaries(NamedTuple):
 
     returned: dict[str, set[str]]
     required: dict[str, set[str]]  # containers that must hold an item, or the method raises
+    written: dict[str, set[str]]  # globals that a function assigns, or stores into
 
 
 def _required_by(method: ast.FunctionDef) -> Iterator[str]:
@@ -54,10 +55,17 @@ def _small_functions(body: list[ast.stmt]) -> Iterator[ast.FunctionDef]:
 
 
 def summarize(tree: ast.Module) -> Summaries:
-    found = Summaries(defaultdict(set), defaultdict(set))
+    found = Summaries(defaultdict(set), defaultdict(set), {})
     for function in _small_functions(tree.body):
         names = {each.id for each in _results(function) if isinstance(each, ast.Name)}
         found.returned[f"{function.name}()"] = names - {each.arg for each in parameters(function)}
+        found.written[f"{function.name}()"] = {
+            name.id
+            for target in ast.walk(function)
+            if isinstance(getattr(target, "ctx", None), ast.Store)
+            for name in ast.walk(target)
+            if isinstance(name, ast.Name)
+        }
     for owner in tree.body:
         for method in _small_functions(owner.body) if isinstance(owner, ast.ClassDef) else ():
             is_property = any(getattr(each, "id", "") == "property" for each in method.decorator_list)

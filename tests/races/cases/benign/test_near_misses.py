@@ -5,6 +5,20 @@ from types import SimpleNamespace
 
 from running import in_turn
 
+STATUS = {"phase": "new"}
+
+
+def get_phase():
+    return STATUS["phase"]  # race
+
+
+def set_phase(phase):
+    STATUS["phase"] = phase  # race
+
+
+def last_phase():
+    return "done"
+
 
 class Registry:
     def __init__(self):
@@ -65,6 +79,14 @@ def test_comparison_does_not_decide_the_update(both_orders):
             progress.done += 1  # race
 
     both_orders(lambda: step(True), lambda: step(False))
+
+
+def test_setter_is_given_an_unrelated_result():
+    def finish():
+        print(get_phase())
+        set_phase(last_phase())
+
+    in_turn(finish, finish)
 
 
 def test_published_by_keyword(both_orders):
