@@ -27,6 +27,7 @@ class SavedCache:
 
     def __init__(self, wrapper: Any) -> None:
         self._wrapper = wrapper
+        self.code: CodeType | None = getattr(wrapper.__wrapped__, "__code__", None)
         self._calls = _calls_in(wrapper)
         self._info = wrapper.cache_info()
 

@@ -38,6 +38,8 @@ class Journal:
         self._first_outcome: list[Undo] | None = None
         self._saved: set[object] = set()
         self._caches: list[SavedCache] | None = None
+        self.cached_codes: set[int] = set()
+        """The ids of the code objects behind the caches."""
 
     def __bool__(self) -> bool:
         return bool(self._entries)
@@ -88,6 +90,7 @@ class Journal:
     def find_caches(self) -> None:
         if self._caches is None:
             self._caches = save_caches()
+            self.cached_codes.update(id(cache.code) for cache in self._caches)
 
     def restore(self) -> None:
         if self._first_outcome is None and self._entries:

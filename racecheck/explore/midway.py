@@ -37,6 +37,14 @@ def look_closer(runtime: Runtime, task: Task, place: int, frame: FrameType, targ
         task.anchor_index = len(runtime.trace)
 
 
+def misses_cache(runtime: Runtime, place: int, frame: FrameType) -> None:
+    """A hit takes no step, so no conflict shows that another thread could miss too. Sampling must try it."""
+    runtime.exposed.add(place)
+    runtime.limit(
+        f"the lru_cache of {frame.f_code.co_qualname} was filled, and races for that are only sampled"
+    )
+
+
 def enter_generator(runtime: Runtime, generator: Any, method: object, frame: FrameType) -> None:
     """A generator that uses only its own variables has no step to be paused at, so one stands in."""
     if runtime.closing or generator.gi_running or generator.gi_frame is None:

@@ -127,6 +127,8 @@ class Runtime:
         """Each choice against the default: (index, task, its place, chosen, whether it preempted)."""
         self.limits: list[str] = []
         self.generating: set[int] = set()
+        self.exposed: set[int] = set()
+        self._cached_codes = control.journal.cached_codes
         self.objects = Numbering()
         self._numbers = self.objects.numbers
         self._observer = _native.observer(control.journal.before_write, self.access, _READ_EFFECTS)
@@ -254,6 +256,8 @@ class Runtime:
         place = places.get(site) or place_of_site(site, _getframe(1))
         if task.quiet >= task.spin_check or place == task.anchor:
             midway.look_closer(self, task, place, _getframe(1), target)
+        if self._cached_codes and id(_getframe(1).f_code) in self._cached_codes:
+            midway.misses_cache(self, place, _getframe(1))
         number = self._numbers.get(id(target)) or self.objects.add(target)
         event_key: Key = key if effect <= _LAST_ATTRIBUTE_EFFECT else self.objects.key(target, key, effect)
         if site is None and not (key is None or type(key) is str):

@@ -140,6 +140,32 @@ def test_a_warm_cache_is_put_back(bound, typed):
     assert passes_exhaustively(program).schedules == 2
 
 
+@pytest.mark.parametrize("warm", [False, True])
+def test_two_threads_can_both_miss_a_cache(warm):
+    made = []
+
+    @functools.cache
+    def connect(name):
+        made.append(name)
+
+    def program(guard):
+        def work():
+            with guard:
+                connect(name)
+
+        run_all(work, work)
+        assert made.count(name) == 1
+
+    name = "main"
+    if warm:
+        connect("spare")
+    locked = racecheck.explore(lambda: program(threading.Lock()), schedules=20)
+    assert (locked.findings, locked.exhaustive) == ([], False)
+    assert "lru_cache" in locked.notes[0]
+    name = "other"
+    assert "2 == 1" in racecheck.explore(lambda: program(nullcontext())).findings[0].message
+
+
 def test_an_older_counter_is_put_back():
     numbers = itertools.count(5)
 

@@ -47,6 +47,7 @@ class Sharing:
         for _, place, number, _, _ in shared:
             if number in probed or not (place == END or place in releases):
                 self.places.add(place)
+        self.places |= runtime.exposed
         self.visits |= Counter(event[1] for event in runtime.trace if event[1] in self.places)
         self.is_long = sum(self.visits.values()) > MANY_CHOICES
         if not self.is_long:
