@@ -64,8 +64,7 @@ def search_scenario(
         )
     with ExitStack() as cleanup:
         if races:
-            detector.start()
-            cleanup.callback(detector.stop)
+            cleanup.enter_context(detector.aside())
             cleanup.callback(forget_races)
         search = Search(
             body,
