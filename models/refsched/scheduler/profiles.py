@@ -111,7 +111,8 @@ def build_plugins(
         if name not in factories and isinstance(built_in, type) and issubclass(built_in, Configured):
             built_in.read_settings(arguments_field(args))
     plugins = {
-        name: build_plugin(name, each, profile.arguments.get(name, {}), handle) for name, each in factories.items()
+        name: build_plugin(name, each, profile.arguments.get(name, {}), handle)
+        for name, each in factories.items()
     }
     for name in extra:
         if name not in plugins:
