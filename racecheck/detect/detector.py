@@ -70,6 +70,8 @@ class Detector:
         """Calls nest: it runs until each has had its `stop`."""
         self._starts += 1
         if self._starts == 1:
+            self.checkpoint()
+            self._pending = []  # Nobody asked for them before the last stop.
             instrumenter.include()
             for primitive in PRIMITIVES:
                 primitive.install(self._patches)

@@ -145,6 +145,7 @@ class Run:
 def play(trace, watched):
     describe_operations()
     main = _core.current_thread()
+    _core.drain()
     _core.detect(True)
     run = Run(watched)
     try:

@@ -27,6 +27,8 @@ def hooks(state, observer="".format):
         elif state == "observed":
             _core.observe(observer)
             cleanup.callback(_core.observe, None)
+        elif _core.gate.on:  # A class that an earlier test watched keeps the detector recording.
+            _core.detect(False)
         assert _core.gate.on == (state != "idle")
         yield
 

@@ -6,7 +6,8 @@ from racecheck.state.machine_runs import HEADING
 
 
 def forgetful(machine, **changes):
-    """No example is kept from one run of the tests to the next."""
+    """No example is kept from one run of the tests to the next. Explaining one takes minutes on 3.11."""
+    changes.setdefault("phases", [Phase.generate, Phase.shrink])
     machine.TestCase.settings = settings(
         machine.TestCase.settings, database=None, derandomize=True, **changes
     )

@@ -8,12 +8,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from types import FrameType
 
 from racecheck.commands import Finding, Step
 from refsched.incidents._doings import STOPPING, doings
 
 MOST_ROWS = 70
+RACES = " (races)"
 SCENARIO = "scenario"
 _ACCESS = re.compile(r"(?:(reads|iterates|looks for .* in)|writes|changes|deletes) ([\w.]+)")
 _ON_NODE = re.compile(r"(runs .*) on nodes? (.*)")
@@ -42,19 +44,27 @@ def _moment(step: Step) -> Moment:
     return Moment(replace(step, action=step.action[end + len(": ") :]), words, functions)
 
 
+def _abridged(rows: list[Step]) -> list[Step]:
+    """A long story loses its middle, but never a side of the race."""
+    if len(rows) <= MOST_ROWS:
+        return rows
+    head, middle = MOST_ROWS // 2, []
+    for races, group in groupby(rows[head:-head], lambda row: RACES in row.action):
+        run = list(group)
+        middle += run if races else [Step(run[0].thread, f"... {len(run)} more rows, of all threads")]
+    return [*rows[:head], *middle, *rows[-head:]]
+
+
 def retell(finding: Finding, own_file: str, is_race: bool) -> Finding:
     """Of single accesses, the story keeps those that race, and those in `own_file` that threads share."""
     moments = [_moment(step) for step in finding.schedule]
     details = _shared_in(moments, own_file)
     if is_race and (racing := _racing(moments, finding)):
-        details |= dict.fromkeys(racing, " (races)")
+        details |= dict.fromkeys(racing, RACES)
         end = max(racing) + 1
     else:
         end = next((at for at, each in enumerate(moments) if STOPPING in each.doings), len(moments))
-    rows = list(_merged(_rows(moments[:end], details)))
-    if len(rows) > MOST_ROWS:
-        head = MOST_ROWS // 2
-        rows[head:-head] = [Step(rows[head].thread, f"... {len(rows) - 2 * head} more rows, of all threads")]
+    rows = _abridged(list(_merged(_rows(moments[:end], details))))
     accesses = finding.accesses
     if accesses and (raised := accesses[0]).op == "raise":
         # The scheduler passes a crash on to the scenario, but it is the thread that crashed that matters.

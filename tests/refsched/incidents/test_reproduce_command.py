@@ -162,7 +162,7 @@ def test_the_guide_goes_from_a_trace_to_a_regression_test(run):
     Path("rack_race.py").write_text(re.sub(".*raise NotImplementedError.*\n", "", filled))
     Path("my race.py").write_text(Path("rack_race.py").read_text())
     status, out, _ = run("reproduce", "my race.py")
-    assert (status, out.count("(races)")) == (1, 2)
+    assert (status, out.count("(races)")) == (1, 2), out
     assert run(*shlex.split(re.search("racecheck (reproduce .* --replay .*)", out)[1]))[0] == 1
 
     Path("test_rack_race.py").write_text(tests)
