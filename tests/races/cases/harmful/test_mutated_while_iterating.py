@@ -4,6 +4,7 @@ import bisect
 import collections
 import copy
 import itertools
+import sys
 import threading
 import types
 import weakref
@@ -103,7 +104,10 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
+# From Python 3.14 the weak containers loop over a copy.
+@pytest.mark.parametrize(
+    "change", [each for each in CHANGES if sys.version_info < (3, 14) or "Weak" not in each]
+)
 def test_kinds_of_change(change, both_orders):
     make, apply = CHANGES[change]
     items = make()
