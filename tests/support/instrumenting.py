@@ -29,6 +29,7 @@ def hooks(state, observer="".format):
             cleanup.callback(_core.observe, None)
         elif _core.gate.on:  # A class that an earlier test watched keeps the detector recording.
             _core.detect(False)
+            cleanup.callback(_core.detect, True)
         assert _core.gate.on == (state != "idle")
         yield
 

@@ -1,0 +1,21 @@
+"""The instrumenter and the detector belong to the process, so one test must not spoil them for another."""
+
+from pathlib import Path
+
+import pytest
+
+from racecheck.instrument.session import instrumenter
+from racecheck.shadow import _core
+
+HERE = Path(__file__).parent
+# These drive the core by hand, and their own accesses must not reach it.
+DRIVERS = ("shadow", "instrument", "support/instrumenting.py", "support/programs.py", "support/spies.py")
+
+instrumenter.selection.excludes += [str(HERE / each) for each in DRIVERS]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def detector_is_left_as_it_was():
+    before = _core.detecting()
+    yield
+    assert _core.detecting() == before
