@@ -1,4 +1,4 @@
-"""The instrumenter and the detector belong to the process, so one test must not spoil them for another."""
+"""The instrumenter and the detector belong to the process, and one test must not spoil them."""
 
 from pathlib import Path
 
