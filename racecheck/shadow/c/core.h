@@ -179,6 +179,7 @@ typedef struct Thread {
     uint32_t contexts_generation;
     Spin repeats_lock;
     Repeats *repeats;
+    uint64_t last_repeat; /* the kind of read that it last repeated on some object */
 } Thread;
 
 extern PyTypeObject ThreadType;
@@ -320,6 +321,7 @@ PyObject *take_log(Py_ssize_t room);
 bool repeat_read(Thread *thread, Site *site, PyObject *object, uint64_t cell, int tags, int extent);
 void expect_repeats(Thread *thread, PyObject *object, uint64_t cell, const Record *record);
 void recall_from(Thread *reader, PyObject *object, uint64_t cell, Record *record);
+void prefetch_repeat(Thread *thread, PyObject *object, uint64_t kind);
 void drop_repeats(Thread *thread, bool keep_times);
 void recall(PyObject *object, uint64_t cell, Record *record); /* in threads.c, which finds the reader */
 

@@ -248,6 +248,7 @@ typedef struct {
     PyObject *iterator;
     Sources sources;
     uint64_t reshapes[MAX_SOURCES];
+    Py_ssize_t steps;
 } Stepper;
 
 static int notify_step(Stepper *stepper)
@@ -279,6 +280,7 @@ PyObject *new_stepper(Site *site, PyObject *iterable)
     stepper->site = (Site *)Py_NewRef(site);
     stepper->sources = sources;
     stepper->iterator = NULL;
+    stepper->steps = 0;
     memset(stepper->reshapes, 0, sizeof stepper->reshapes);
     /* All but a list's iterator note the container's state when they are made. */
     bool takes_note = !PyList_Check(iterable) && !PyIter_Check(iterable);
@@ -292,10 +294,30 @@ PyObject *new_stepper(Site *site, PyObject *iterable)
     return (PyObject *)stepper;
 }
 
+/* A loop over a list tends to read the same thing of each item. Fetching those entries ahead hides most of
+ * their cache misses. The site's `verdict` holds that kind of read. */
+static void look_ahead(Stepper *stepper)
+{
+#ifndef Py_GIL_DISABLED /* where the list could change meanwhile */
+    enum { AHEAD = 4 };
+    Thread *thread = known_thread();
+    PyObject *list = stepper->sources.of[0];
+    if (!thread || !thread->repeats || !PyList_CheckExact(list))
+        return;
+    Py_ssize_t step = stepper->steps++;
+    if (step)
+        SET_RELAXED(stepper->site->verdict, thread->last_repeat);
+    for (Py_ssize_t index = step ? step + AHEAD : 0; index <= step + AHEAD && index < PyList_GET_SIZE(list); index++)
+        prefetch_repeat(thread, PyList_GET_ITEM(list, index), RELAXED(stepper->site->verdict));
+#endif
+}
+
 static PyObject *stepper_next(Stepper *stepper)
 {
     if (RELAXED(observing) && notify_step(stepper) < 0)
         return NULL;
+    if (RELAXED(recording))
+        look_ahead(stepper);
     PyObject *item = Py_TYPE(stepper->iterator)->tp_iternext(stepper->iterator);
     if (RELAXED(recording))
         record_step(stepper);

@@ -7,7 +7,7 @@
 #include "core.h"
 
 #define WAYS 4
-#define FIRST_BUCKETS 32
+#define FIRST_BUCKETS 16
 #define MOST_BUCKETS (1 << 14)
 #define CONTEXT_BITS 23
 #define CHANGED 1 /* since the record was made */
@@ -21,9 +21,11 @@ struct Repeats {
     Origin *origins; /* apart from the entries, which must fit the processor's cache */
 };
 
+static inline uint64_t kind_of(uint64_t cell, int tags, int extent) { return cell + ((uint64_t)(tags << 8 | extent) << 42); }
+
 static inline uint64_t name_of(PyObject *object, uint64_t cell, int tags, int extent)
 {
-    return mix((uintptr_t)object + cell + ((uint64_t)(tags << 8 | extent) << 42)) | 1ull << 63;
+    return mix((uintptr_t)object + kind_of(cell, tags, extent)) | 1ull << 63;
 }
 
 static inline uint64_t state_of(uint64_t time, uint32_t context) { return (time << CONTEXT_BITS | context) << 1; }
@@ -51,6 +53,8 @@ bool repeat_read(Thread *thread, Site *site, PyObject *object, uint64_t cell, in
     Entry *entry = thread->repeats ? find(thread->repeats, name_of(object, cell, tags, extent)) : NULL;
     if (!entry)
         return false;
+    if (cell != HEADER)
+        thread->last_repeat = kind_of(cell, tags, extent);
     /* A plain read may keep an earlier time than it had. That can only hide a warning, behind a racy flag. */
     uint64_t time = RELAXED(thread->time);
     if (time_in(RELAXED(entry->state)) < (tags & ~DEREFERENCES ? time : thread->released)) {
@@ -58,6 +62,12 @@ bool repeat_read(Thread *thread, Site *site, PyObject *object, uint64_t cell, in
         thread->last_access = time;
     }
     return true;
+}
+
+void prefetch_repeat(Thread *thread, PyObject *object, uint64_t kind)
+{
+    __builtin_prefetch(object);
+    __builtin_prefetch(&thread->repeats->entries[(name_of(object, kind, 0, 0) & thread->repeats->mask) * WAYS]);
 }
 
 void recall_from(Thread *reader, PyObject *object, uint64_t cell, Record *record)
@@ -138,5 +148,5 @@ void expect_repeats(Thread *thread, PyObject *object, uint64_t cell, const Recor
     if (evicts)
         write_back(&evicted, evicted_state);
     if (repeats->evictions > repeats->mask && repeats->mask + 1 < MOST_BUCKETS)
-        replace_table(thread, 2 * (repeats->mask + 1), true);
+        replace_table(thread, 4 * (repeats->mask + 1), true);
 }
