@@ -1,6 +1,7 @@
 """How much sooner two shards on two workers finish one test's search than one process does."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -24,16 +25,33 @@ def test_locked_counter():
     for thread in threads:
         thread.join()
     assert total == [40]
+
+def test_plain(): pass
+def test_also_plain(): pass
 """
+BUSY = 0.1
 
 
-def seconds_to_search(folder, schedules, *flags):
-    command = [sys.executable, "-m", "pytest", "-q", "--race-explore", "--race-strategy=pos"]
-    started = time.monotonic()
-    subprocess.run(
-        [*command, f"--race-schedules={schedules}", *flags], cwd=folder, capture_output=True, check=True
-    )
-    return time.monotonic() - started
+def cpu_seconds():
+    """Of our finished children, and of the whole machine where it tells."""
+    times, stat = os.times(), Path("/proc/stat")
+    ours = times.children_user + times.children_system
+    if not stat.exists():
+        return ours, ours
+    user, nice, system, _, _, _, _, stolen = map(int, stat.read_text().split()[1:9])
+    return ours, (user + nice + system + stolen) / os.sysconf("SC_CLK_TCK")
+
+
+def search(folder, schedules, *flags):
+    """The seconds by the clock, and how many cores other programs used meanwhile."""
+    command = [sys.executable, "-m", "pytest", "-q", "-pracecheck", "-pxdist", "--race-explore"]
+    command += ["--race-strategy=pos", f"--race-schedules={schedules}", *flags]
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    started, before = time.monotonic(), cpu_seconds()
+    subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
+    seconds = time.monotonic() - started
+    ours, everyones = (now - then for now, then in zip(cpu_seconds(), before, strict=True))
+    return seconds, max(0.0, everyones - ours) / seconds
 
 
 if __name__ == "__main__":
@@ -42,8 +60,11 @@ if __name__ == "__main__":
     schedules = parser.parse_args().schedules
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_counter.py").write_text(TEST)
-        alone = seconds_to_search(folder, schedules)
-        sharded = seconds_to_search(folder, schedules, "--race-shards=2", "-n2")
+        search(folder, 2)  # fills the caches
+        alone, _ = search(folder, schedules)
+        sharded, others = search(folder, schedules, "--race-shards=2", "-n2")
     print(
         f"{schedules:,} schedules: {alone:.1f} s alone, {sharded:.1f} s in two shards, {alone / sharded:.2f}x"
     )
+    if others > (os.cpu_count() or 1) - 2 + BUSY:
+        print(f"two cores were not free: other programs used {others:.1f} of {os.cpu_count()}")

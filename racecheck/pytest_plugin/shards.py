@@ -58,6 +58,14 @@ class ShardPlugin:
             metafunc.fixturenames.append(PARAMETER)
             metafunc.parametrize(PARAMETER, numbers, ids=names)
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: object) -> object:
+        if config.getoption("dist") != "load":
+            return None
+        from racecheck.pytest_plugin.shard_dealing import ShardDealer
+
+        return ShardDealer(config, log, self._settings.shards)
+
     def _can_split(self, item: pytest.Function) -> bool:
         marker = item.get_closest_marker("race_explore")
         if item.get_closest_marker("race_ignore") or getattr(item.obj, "is_hypothesis_test", False):

@@ -1,5 +1,7 @@
 import shlex
 
+import pytest
+
 TESTS = """
 import pytest
 from shop import Counter, together
@@ -46,3 +48,42 @@ def test_shards_divide_the_budget_and_repeat_nothing(project):
     replayed = project.pytest(*shlex.split(finding["cure"].splitlines()[-1])[1:])
     assert replayed.outcomes == {"test_count": "failure"}, replayed
     assert replayed.report["findings"][0]["schedule"] == finding["schedule"]
+
+
+NEIGHBOURS = """
+import os, pytest
+from shop import Counter, together
+
+@pytest.fixture(autouse=True)
+def worker(request):
+    with open(f"{request.node.name}.worker", "w") as log:
+        log.write(os.environ["PYTEST_XDIST_WORKER"])
+
+@pytest.mark.race_explore(schedules=400)
+def test_count():
+    counter = Counter()
+    together(counter.hit, counter.hit)
+    assert counter.hits == 2
+
+def test_plain(): pass
+def test_crash(): os._exit(1) if os.environ.get("CRASH") else None
+
+@pytest.mark.race_explore(schedules=4)
+def test_last():
+    together(*[Counter().hit_safely] * 3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "crash"), [("--dist load --tx 2*popen", ""), ("-n2 -k 'crash or last'", "1")]
+)
+def test_the_shards_of_one_test_go_to_different_workers(project, words, crash):
+    project.write({"test_it.py": NEIGHBOURS})
+    run = project.pytest("--race-shards=2", *shlex.split(words), plugins=["xdist"], CRASH=crash)
+    searched = [each["test"].rpartition("::")[2] for each in run.report["explorations"]]
+    tests = ["test_last"] if crash else ["test_count", "test_last"]
+    assert sorted(searched) == [name + shard for name in tests for shard in ("", "[race-shard-2]")], run
+    for name in tests:
+        assert len({path.read_text() for path in project.path.glob(f"{name}*.worker")}) == 2
+    assert run.out.count("= racecheck =") == 1
+    assert run.found() == ([] if crash else [("test_count", "test_it.py:13")])
