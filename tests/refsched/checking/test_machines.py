@@ -109,6 +109,20 @@ def a_gang(state):
     state.add_group(size=3)
 
 
+def two_gangs_whose_names_alternate(state):
+    state.start(plugins=GANGS, nodes=[2])
+    state.add_group(size=2, missing=1, cpu=2)
+    state.add_group(size=2, missing=1)
+    state.add_member("gang-1", cpu=2)
+    state.add_member("gang-2")
+
+
+def a_gang_behind_one_that_cannot_fit(state):
+    state.start(plugins=GANGS, nodes=[2])
+    state.add_group(size=2, cpu=2)
+    state.add_group(size=2)
+
+
 def a_member_times_out(state):
     state.start(plugins=GANGS, nodes=[4])
     state.add_group(size=2)
@@ -171,6 +185,11 @@ class Hasty(Coscheduling):
         return group and replace(group, min_member=group.min_member - 1)
 
 
+class SortingByName(Coscheduling):
+    def less(self, first, second):
+        return first.pod.key < second.pod.key
+
+
 class Crashing:
     def pre_bind(self, state, pod, node_name):
         raise KeyError("no such volume")
@@ -189,6 +208,8 @@ class Crashing:
         (a_member_times_out, machine(Parts(waiting_pods=Forgetful)), "only part of the gang"),
         (an_early_flush, machine(Parts(backoff=Impatient)), "a flush activates pod-1 at 3 s"),
         (room_comes_late, machine(Parts(queue=Deaf)), "left waiting though there is room: pod-1"),
+        (two_gangs_whose_names_alternate, machine(plugins=[SortingByName]), "there is room: pod-2, pod-4"),
+        (a_gang_behind_one_that_cannot_fit, machine(Parts(queue=Deaf)), "there is room: pod-3, pod-4"),
         (one_pod, machine(plugins=[Crashing]), "raised KeyError"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

@@ -50,6 +50,11 @@ class AuditedScheduler(Scheduler):
         self._listen(self.queue, "_push_active", before=self._pushing)
         self._listen(self.queue.backoff, "record_failure", after=self._failed)
 
+    def pause_after_each_cycle(self) -> None:
+        """Ends the scheduling thread's turn before it takes the next pod and refreshes the snapshot."""
+        with self._machine.unobserved():
+            self._on_attempt = lambda attempt: self._machine.checkpoint("between cycles")
+
     def _crashed(self, error: Exception) -> None:
         raise error
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 
 from hypothesis.stateful import invariant
 
 from refsched.api.objects import Node, Pod, PodGroup
 from refsched.checking.machines.events import ClusterEvents
 from refsched.checking.machines.ledger import listed
-from refsched.checking.machines.room import schedulable
+from refsched.checking.machines.room import ready_gangs, schedulable
 from refsched.plugins.coscheduling import group_key
 from refsched.queue.scheduling_queue import MAX_UNSCHEDULABLE_SECONDS, UNSCHEDULABLE_FLUSH_SECONDS
 
 SECONDS_TO_A_FLUSH = MAX_UNSCHEDULABLE_SECONDS + UNSCHEDULABLE_FLUSH_SECONDS
 # A flush can be spent on a pod while a gang holds the room, or before a preemptor's victims have gone.
 FLUSHES = 4
+MOST_TURNS_TO_SETTLE, SECONDS_A_TURN = 2000, 0.0001
 
 
 class SchedulerMachine(ClusterEvents):
@@ -61,16 +63,46 @@ class SchedulerMachine(ClusterEvents):
 
     def at_rest(self) -> None:
         """No schedulable pod is left waiting, once the five-minute flush has had its chances."""
+        self._flush_until_none(self._schedulable_without_a_rival, self.settle)
+        with self.unobserved():
+            is_contested = bool(self._rivals())
+        if is_contested:
+            self._flush_until_none(self._schedulable, self._settle_between_cycles)
+
+    def _flush_until_none(self, waiting: Callable[[], list[Pod]], settle: Callable[[], None]) -> None:
         left = self._pending()
         for _ in range(FLUSHES + self.failures_injected):
             if not left:
                 return
             self.advance_clock(SECONDS_TO_A_FLUSH)
-            self.settle()
+            settle()
             with self.unobserved():
-                left = self._schedulable()
+                left = waiting()
         if left:
             raise AssertionError(f"at rest, these pods are left waiting though there is room: {listed(left)}")
+
+    def _settle_between_cycles(self) -> None:
+        """The timing that Coscheduling needs to let one of two competing gangs through.
+
+        A rejected gang's room is freed by its binding threads, which the next cycle must not overtake. And
+        gangs queue by the time of their last failure, so no two may fail at the same instant.
+        """
+        self.scheduler.pause_after_each_cycle()
+        for _ in range(MOST_TURNS_TO_SETTLE):
+            self.settle(without="scheduling")
+            if self.is_idle():
+                return
+            self.advance_clock(SECONDS_A_TURN)
+            self.run_thread("scheduling")
+        self.settle()
+
+    def _rivals(self) -> list[Pod]:
+        gangs = [*ready_gangs(self.api.all(Pod), self.api.all(PodGroup))] if self.has_gangs() else []
+        return [pod for members in gangs for pod in members] if len(gangs) > 1 else []
+
+    def _schedulable_without_a_rival(self) -> list[Pod]:
+        rivals = {pod.uid for pod in self._rivals()}
+        return [pod for pod in self._schedulable() if pod.uid not in rivals]
 
     def _pending(self) -> list[Pod]:
         return [pod for pod in self.api.all(Pod) if not pod.node_name]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from refsched.api.objects import Node, Pod, PodGroup
 from refsched.plugins.coscheduling import group_key
@@ -24,6 +24,14 @@ def fits(pod: Pod, node: Node, others: Sequence[Pod]) -> bool:
     return is_open and not overdrawn(node, [*others, pod])
 
 
+def ready_gangs(pods: Sequence[Pod], groups: Iterable[PodGroup]) -> Iterator[list[Pod]]:
+    """The pending members of each gang that has some, and that is large enough to be tried."""
+    for group in groups:
+        members = [pod for pod in pods if group_key(pod) == group.key and not pod.scheduling_gates]
+        if len(members) >= group.min_member and (pending := [pod for pod in members if not pod.node_name]):
+            yield pending
+
+
 def schedulable(
     pending: Sequence[Pod],
     nodes: Sequence[Node],
@@ -34,7 +42,7 @@ def schedulable(
     """The pending pods that surely could run. `groups` is None where the profile knows no gangs.
 
     `promised` are the pods that wait at Permit or are nominated, each with its node. A gang counts only if
-    its pending members are alike and no other gang has any: two gangs can take each other's room for ever.
+    its pending members are alike.
     """
     placed = [*((pod.node_name, pod) for pod in bound), *promised]
 
@@ -56,15 +64,12 @@ def schedulable(
 
     ready = [pod for pod in pending if not pod.scheduling_gates]
     found = [pod for pod in ready if (groups is None or not group_key(pod)) and room_for([pod])]
-    is_contested = len({group_key(pod) for pod in ready} - {""}) > 1
-    for group in () if is_contested else groups or ():
-        members = [pod for pod in ready if group_key(pod) == group.key]
-        size = len(members) + sum(group_key(pod) == group.key for pod in bound)
+    for members in ready_gangs([*pending, *bound], groups or ()):
         alike = all(
             (pod.requests, pod.node_selector, pod.tolerations)
             == (members[0].requests, members[0].node_selector, members[0].tolerations)
             for pod in members
         )
-        if size >= group.min_member and alike and room_for(members):
+        if alike and room_for(members):
             found += members
     return found
