@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from textwrap import indent
 
 import pytest
 
@@ -110,6 +111,57 @@ def test_an_exception_in_a_users_plugin_is_laid_at_its_line(cli, tmp_path):
     assert "lacks_args.py:6: OnlyOn.filter raised KeyError: 'node'" in err
 
 
+def config_map(text):
+    data = "  start.sh: 'if [ {{'\n  config.yaml: |\n" + indent(text, "    ")
+    return f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: scheduler}}\ndata:\n{data}\n"
+
+
+def as_object(text):
+    return {"kind": "ConfigMap", "data": {"config.yaml": text}}
+
+
+WRAPPINGS = {
+    "ConfigMap": config_map,
+    "CRLF": lambda text: config_map(text).replace("\n", "\r\n"),
+    "among others": lambda text: f"kind: ServiceAccount\n---\n{config_map(text)}---\nkind: Deployment\n---\n",
+    "List": lambda text: "kind: List\nitems:\n-\n" + indent(config_map(text), "  "),
+    "JSON": lambda text: json.dumps(as_object(text), indent=1),
+    "ConfigMapList": lambda text: json.dumps({"kind": "ConfigMapList", "items": [{"data": {"c": text}}]}),
+    "bare in a List": lambda text: "kind: List\nitems:\n-\n" + indent(text, "  "),
+}
+
+
+@pytest.mark.parametrize("wrapping", WRAPPINGS)
+def test_a_configuration_is_found_where_it_is_deployed(cli, wrapping):
+    text = HEAD + "profiles: [{plugins: {multiPoint: {disabled: [{name: NodeResourcesFit}]}}}]"
+    pasted = WRAPPINGS[wrapping](text)
+    assert cli("profile", "-", stdin=pasted) == cli("profile", "-", stdin=text)
+    _, out, _ = cli("schedule", "cluster.yaml", "--config", "-", stdin=pasted)
+    assert rows(out)["default/huge"][0] in ("big", "mid", "tiny")
+
+
+def gangs(**args):
+    plugins = {"multiPoint": {"enabled": [{"name": "Coscheduling"}], "disabled": [{"name": "PrioritySort"}]}}
+    profile = {"plugins": plugins, "pluginConfig": [{"name": "Coscheduling", "args": args}]}
+    return f"{HEAD}profiles: {json.dumps([profile])}"
+
+
+def test_schedule_says_when_it_stopped_a_gang_that_goes_round(cli, tmp_path):
+    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "g"}}
+    members = [
+        {
+            "kind": "Pod",
+            "metadata": {"name": name, "labels": {"scheduling.x-k8s.io/pod-group": "g"}},
+            "spec": {"containers": [{"resources": {"requests": {"cpu": 5}}}]},
+        }
+        for name in "abc"
+    ]
+    (tmp_path / "gang.json").write_text(json.dumps([{**group, "spec": {"minMember": 3}}, *members]))
+    words = "schedule", "cluster.yaml", "gang.json", "--config", "-"
+    assert "retried without end" in cli(*words, stdin=gangs())[2]
+    assert "retried without end" not in cli(*words, stdin=gangs(podGroupBackoffSeconds=5))[2]
+
+
 def test_profile_shows_every_profile_to_people(cli):
     status, out, _ = cli(
         "profile", "-", stdin=f"{HEAD}profiles: [{{schedulerName: a}}, {{schedulerName: b}}]"
@@ -137,6 +189,18 @@ def test_profile_shows_every_profile_to_people(cli):
             f"{HEAD}paralelism: 2",
             "<stdin>:3: paralelism: unknown field; did you mean parallelism?",
         ),
+        ("profile -", config_map(f"{HEAD}paralelism: 2"), "<stdin>:9: paralelism: unknown field"),
+        ("profile -", WRAPPINGS["CRLF"](f"{HEAD}a: b: c"), "<stdin>:9: not valid YAML"),
+        ("profile -", WRAPPINGS["JSON"](f"{HEAD}a: 2"), "<stdin>:4: data.config.yaml, line 3: a: unknown"),
+        (
+            "profile -",
+            config_map(HEAD).replace("|", ""),
+            "<stdin>:6: data.config.yaml: must be text; put `|`",
+        ),
+        ("profile -", config_map("actions: enqueue"), "and no ConfigMap with one"),
+        ("profile -", f"{HEAD}---\n{config_map(HEAD)}", "<stdin>:10: a second KubeSchedulerConfiguration"),
+        ("profile -", gangs(podGroupRejectPercentage=101), "101 must be at most 100"),
+        ("profile -", gangs(podGroupRejectThreshold=101), "101 must be at most 100"),
         ("profile -", f"{HEAD}extenders: [{{}}]", "extenders are not modelled"),
         (
             "profile -",

@@ -29,6 +29,7 @@ _ADVICE = {
         ("Deployment", "DaemonSet", "Job", "CronJob"), ": no controller runs, so it makes no pods"
     ),
     "KubeSchedulerConfiguration": ": it counts only when given with --config",
+    "ConfigMap": ": a scheduler's configuration in one counts only when given with --config",
 }
 
 

@@ -11,7 +11,9 @@ from refsched.scheduler.scheduler import Scheduler
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="a YAML or JSON file, or - for standard input")
+    parser.add_argument(
+        "config", metavar="CONFIG", help="a configuration or its ConfigMap, or - for standard input"
+    )
 
 
 def run(options: argparse.Namespace) -> int:

@@ -28,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CLUSTER",
         help="YAML or JSON manifests, a folder, or - for standard input",
     )
-    parser.add_argument("--config", metavar="FILE", help="a KubeSchedulerConfiguration")
+    parser.add_argument(
+        "--config", metavar="FILE", help="a KubeSchedulerConfiguration, or a ConfigMap with one"
+    )
     parser.add_argument("--pod", metavar="NAME", help="show how each node fared for this pod")
     parser.add_argument(
         "--seed", type=int, default=0, metavar="N", help="breaks ties between nodes (default 0)"
@@ -52,6 +54,12 @@ def run(options: argparse.Namespace) -> int:
     explained = _find(options.pod, pending) if options.pod else pending[0].key if len(pending) == 1 else None
     with _blaming_plugins():
         outcomes = simulate(manifests, configuration, seed=options.seed, explained=explained)
+    if not all(each.is_settled for each in outcomes):
+        print(
+            "racecheck: note: stopped while pods were retried without end, so others may have room. If they"
+            " are a gang that cannot fit, set Coscheduling's podGroupBackoffSeconds",
+            file=sys.stderr,
+        )
     shown = [each for each in outcomes if explained in (None, each.first.pod.key)]
     if options.json:
         _print_json(shown)

@@ -9,6 +9,7 @@ from typing import Any
 from refsched.api.documents import Source, read_source
 from refsched.api.fields import Field
 from refsched.api.objects import DEFAULT_SCHEDULER
+from refsched.config.locating import find_configuration
 from refsched.config.model import (
     DEFAULT_PLUGINS,
     MULTI_POINT,
@@ -20,7 +21,7 @@ from refsched.config.model import (
 )
 from refsched.framework.interfaces import EXTENSION_POINTS
 
-API_VERSION, KIND = "kubescheduler.config.k8s.io/v1", "KubeSchedulerConfiguration"
+API_VERSION = "kubescheduler.config.k8s.io/v1"
 # They concern the process, and change no decision.
 _IGNORED = (
     "leaderElection",
@@ -122,20 +123,13 @@ def _check_same_queue_sort(first: Profile, other: Profile) -> None:
 
 
 def _read(source: Source) -> Configuration:
-    documents = [
-        Field(each, source, index) for index, each in enumerate(source.documents()) if each is not None
-    ]
-    found = [each for each in documents if isinstance(each.value, dict) and each["kind"].value == KIND]
-    if not found:
-        raise source.error(None, f"holds no object with `kind: {KIND}`")
-    if len(found) > 1:
-        raise found[1].error(f"a second {KIND}; a file holds one")
-    found[0]["apiVersion"].choice(API_VERSION)
-    return _configuration(found[0])
+    found = find_configuration(source)
+    found["apiVersion"].choice(API_VERSION)
+    return _configuration(found)
 
 
 def load_configuration(path: str | PathLike[str]) -> Configuration:
-    """Reads a YAML or JSON file, or standard input for `-`."""
+    """Reads a YAML or JSON file, or standard input for `-`. The configuration may be in a ConfigMap."""
     return _read(read_source(path))
 
 

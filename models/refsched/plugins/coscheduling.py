@@ -55,11 +55,12 @@ class Coscheduling(Configured[GangSettings]):
 
     @staticmethod
     def read_settings(args: Field) -> GangSettings:
-        args.only("permitWaitingTimeSeconds", "podGroupBackoffSeconds", "podGroupRejectThreshold")
+        percentage, alias = "podGroupRejectPercentage", "podGroupRejectThreshold"
+        args.only("permitWaitingTimeSeconds", "podGroupBackoffSeconds", percentage, alias)
         return GangSettings(
             args["permitWaitingTimeSeconds"].integer(60, low=0),
             args["podGroupBackoffSeconds"].integer(0, low=0),
-            args["podGroupRejectThreshold"].integer(10, 0, 100),
+            (args[percentage] or args[alias]).integer(10, 0, 100),
         )
 
     def events_to_register(self) -> Sequence[ClusterEvent]:

@@ -51,6 +51,8 @@ class Outcome:
     first: Attempt
     node_name: str | None
     message: str | None
+    is_settled: bool = True
+    """False if it has no node, and the scheduler was stopped while it still went round."""
 
 
 def simulate(
@@ -79,15 +81,16 @@ def simulate(
         api, configuration, plugins=plugins, parallelism=1, seed=seed, on_attempt=record
     )
     with scheduler:
-        _run_to_rest(scheduler, clock, _FRUITLESS_ATTEMPTS_A_POD * len(pending))
+        is_at_rest = _run_to_rest(scheduler, clock, _FRUITLESS_ATTEMPTS_A_POD * len(pending))
         gates = {each.pod.key: each.gating_message for each in scheduler.queue.contents()}
         for pod in pending:
             if pod.key not in firsts:
                 firsts[pod.key] = Attempt(pod, message=_why_untried(pod, scheduler, gates.get(pod.key)))
-        return [_outcome(first, api.get(Pod, key)) for key, first in firsts.items()]
+        return [_outcome(first, api.get(Pod, key), is_at_rest) for key, first in firsts.items()]
 
 
-def _run_to_rest(scheduler: InlineScheduler, clock: ManualClock, patience: int) -> None:
+def _run_to_rest(scheduler: InlineScheduler, clock: ManualClock, patience: int) -> bool:
+    """Returns False if it gave up."""
     fruitless, may_time_out = 0, True
 
     def notice_binding(change: Change, due: float | None) -> None:
@@ -103,10 +106,11 @@ def _run_to_rest(scheduler: InlineScheduler, clock: ManualClock, patience: int) 
         waiting: list[WaitingPod] = []
         scheduler.waiting_pods.iterate(waiting.append)
         if not (waiting and may_time_out):
-            return
+            return True
         # What is left waits at Permit in vain. Timing out frees its room for others.
         may_time_out = False
         clock.advance(MAX_WAIT_SECONDS)
+    return False
 
 
 def _why_untried(pod: Pod, scheduler: Scheduler, gate: str | None) -> str:
@@ -119,9 +123,9 @@ def _why_untried(pod: Pod, scheduler: Scheduler, gate: str | None) -> str:
     return "not tried: pods ahead of it in the queue are retried without end"
 
 
-def _outcome(first: Attempt, last: Pod | None) -> Outcome:
+def _outcome(first: Attempt, last: Pod | None, is_at_rest: bool) -> Outcome:
     if last is None:
         return Outcome(first, None, "preempted")
     if last.node_name:
         return Outcome(first, last.node_name, None)
-    return Outcome(first, None, last.message or first.message or "still waiting at Permit")
+    return Outcome(first, None, last.message or first.message or "still waiting at Permit", is_at_rest)
