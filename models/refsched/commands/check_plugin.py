@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
             seed=options.seed,
             replay=options.replay,
         )
-    notes = [*check.summary().lines(), *(manifests.notes if manifests else ())]
+    notes = [check.contracts_account, *check.summary().lines(), *(manifests.notes if manifests else ())]
     return commands.finish(options, findings, check.explorations, notes)
 
 

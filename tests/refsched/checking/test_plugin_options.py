@@ -131,7 +131,16 @@ def test_the_command_reports_a_fault_and_replays_it(tmp_path):
 def test_the_command_passes_the_repaired_example():
     passed = run("racecheck", "check-plugin", "team_quota.py:TeamQuota", "--seconds=1", "--seed=3")
     assert passed.returncode == 0, passed.stdout + passed.stderr
-    assert "phases of TeamQuota exercised" in passed.stdout
+    said = " ".join(passed.stdout.split())
+    assert "phases of TeamQuota exercised" in said
+    assert re.findall(r"searched .*?; (\w+) \(", said) == ["workers", "preemption", "binding", "events"]
+    assert "preemption (cloned states at once) ran PreFilter, AddPod, RemovePod, Filter racecheck:" in said
+    assert "contracts (on one thread) ran PreFilter" in said
+
+
+def test_the_examples_own_tests_pass():
+    ran = run("pytest", "-q", "-p", "no:cacheprovider", ".")
+    assert ran.returncode == 0 and "8 passed" in ran.stdout, ran.stdout + ran.stderr
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,19 @@ SCHEDULES = {
 SCHEDULES_FOR_A_LOCK_CYCLE = 120
 CONTRACTS = "contracts"
 STAGES = (CONTRACTS, *STORIES)
+ORDER = (*PHASES.values(), HANDLER, HINT)
+OVERLAPS = {
+    "workers": "several nodes at once",
+    "preemption": "cloned states at once",
+    "binding": "bindings beside later cycles",
+    "events": "cluster events during cycles",
+}
+
+
+def _account(stage: str, called: set[str]) -> str:
+    """What one search has checked."""
+    phases = ", ".join(each for each in ORDER if each in called) or "no phase of the plugin"
+    return f"{stage} ({OVERLAPS.get(stage, 'on one thread')}) ran {phases}"
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,7 @@ class Check:
             parts or Parts(),
         )
         self.explorations: list[Exploration] = []
+        self.contracts_account = ""
         self._notes: dict[str, None] = {}
         self._first: Attempt | None = None
         self._is_replay = self._is_complete = False
@@ -112,6 +126,7 @@ class Check:
         findings = search(
             CONTRACTS, self._contracts, schedules=1, replay=token if only == CONTRACTS else None
         )
+        self.contracts_account = self.explorations[-1].notes[0]
         self.explorations.clear()
         if findings or only == CONTRACTS:
             return findings
@@ -150,21 +165,20 @@ class Check:
         return race.severity == "error"
 
     def summary(self) -> PluginSummary:
-        order = [*PHASES.values(), HANDLER, HINT]
-        codes = {phase: {each.code for each in self._seen if each.phase == phase} for phase in order}
-        calls = {phase: sum(self._seen[Seen(phase, code)] for code in codes[phase]) for phase in order}
+        codes = {phase: {each.code for each in self._seen if each.phase == phase} for phase in ORDER}
+        calls = {phase: sum(self._seen[Seen(phase, code)] for code in codes[phase]) for phase in ORDER}
         notes = [*self._setting.cluster.notes, *self._notes]
-        idle = [each for each in order if each in self._phases.values() and not calls[each]]
+        idle = [each for each in ORDER if each in self._phases.values() and not calls[each]]
         if idle and self._is_complete:
             notes.append(f"WARNING: never called, and so not checked: {', '.join(idle)}")
-        failing = [each for each in order if calls[each] and codes[each] <= {Code.ERROR}]
+        failing = [each for each in ORDER if calls[each] and codes[each] <= {Code.ERROR}]
         if failing and self._is_complete:
             notes.append(f"WARNING: only ever ended in an error: {', '.join(failing)}")
         if self._is_replay:
             notes.append("only the replayed schedule was run on threads")
         schedules = sum(each.schedules for each in self.explorations)
         return PluginSummary(
-            self.name, {each: calls[each] for each in order if calls[each]}, schedules, tuple(notes)
+            self.name, {each: calls[each] for each in ORDER if calls[each]}, schedules, tuple(notes)
         )
 
     def _insist_on_a_check(self) -> None:
@@ -192,7 +206,8 @@ class Check:
         )
         # That schedules were only sampled is in the summary.
         limits = tuple(each for each in exploration.notes if not each.startswith("the budget"))
-        self.explorations.append(replace(exploration, notes=limits))
+        called = {each.phase for record in self._records for each in record.seen}
+        self.explorations.append(replace(exploration, notes=(_account(stage, called), *limits)))
         for record in self._records:
             if record.refusal:
                 raise record.refusal
