@@ -74,11 +74,13 @@ def around(
     before: Callable[..., object] | None,
     after: Callable[..., object] | None,
     always: bool = False,
+    is_thread: bool = False,
     /,
 ) -> Callable[..., Any]:
     """`function` with no frame added, between `before(*args)` and `after(result, *args)`.
 
     `result` is the exception if one was raised. Both are skipped while `gate` is off, unless `always`.
+    With `is_thread` it is all that a thread runs, and an uncaught exception is reported as `function`'s.
     """
 
 def lock_handler(real: Callable[..., Any], action: str, /) -> Callable[..., Any]: ...

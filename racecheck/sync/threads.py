@@ -72,10 +72,9 @@ def _starter(real: Callable[..., Any]) -> Callable[..., Any]:
                 _core.release(owner, ENDED)
             thread.end()
 
+        body = _core.around(function, lambda *_, **__: thread.enter(), end, True, True)
         try:
-            return real(
-                _core.around(function, lambda *_, **__: thread.enter(), end, True), *args[1:], **keywords
-            )
+            return real(body, *args[1:], **keywords)
         except Exception:
             thread.end()
             raise

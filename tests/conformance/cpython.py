@@ -64,9 +64,7 @@ def run_tests(name):
 
     support.use_resources = []  # no network, and no tests that take minutes
     support.verbose = 0
-    cases = cases_of(unittest.defaultTestLoader.loadTestsFromName(f"test.{name}"))
-    # The tests of process pools take minutes, and can hang without racecheck.
-    suite = unittest.TestSuite(case for case in cases if "ProcessPool" not in case.id())
+    suite = unittest.defaultTestLoader.loadTestsFromName(f"test.{name}")
     outcomes = {case.id(): "passed" for case in cases_of(suite)}
     result = unittest.TextTestRunner(verbosity=2).run(suite)
     for outcome, cases in (("skipped", result.skipped), ("failed", result.failures + result.errors)):

@@ -142,18 +142,22 @@ class Run:
         )
 
 
-def play(trace, watched):
+def play(trace, watched, gaps=()):
+    """Before each new thread, the next of `gaps` idle ones start, which spreads the slots far apart."""
     describe_operations()
     main = _core.current_thread()
     _core.drain()
     _core.detect(True)
-    run = Run(watched)
+    run, idle, gaps = Run(watched), [], iter(gaps)
     try:
         for step in [(0, "start", 0), *trace]:
+            if step[1] == "start":
+                main.enter()
+                idle += [_core.Thread(None) for _ in range(next(gaps, 0))]
             run.step(*step)
     finally:
-        for thread in run.live[1:]:
-            thread.real.end()
+        for thread in [*(each.real for each in run.live[1:]), *idle]:
+            thread.end()
         main.enter()
         _core.detect(False)
     races = [event for event in _core.drain() if event[0] == "race"]
@@ -174,6 +178,12 @@ def test_elsewhere_a_race_is_spared_only_if_a_racy_read_may_have_ordered_it(trac
     run, reported = play(trace, watched=False)
     assert reported <= run.races
     assert {later for _, later in reported} >= run.undisputed
+
+
+@settings(derandomize=True, database=None, max_examples=300, deadline=None)
+@given(traces, st.lists(st.sampled_from([0, 3, 31, 40, 1000]), min_size=2, max_size=4), st.booleans())
+def test_clocks_of_thousands_of_slots_give_the_same_answers(trace, gaps, watched):
+    assert play(trace, watched, gaps)[1] == play(trace, watched)[1]
 
 
 def test_the_traces_can_show_a_race():

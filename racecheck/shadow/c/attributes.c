@@ -35,7 +35,7 @@ static bool locate_in_class(PyTypeObject *type, Place *place)
     bool stored = !found || !Py_TYPE(found)->tp_descr_set;
     Py_XSETREF(found, stored ? type_lookup(type, place->name) : NULL);
     stored = stored && !(found && Py_TYPE(found)->tp_descr_get);
-    place->class_too = found != NULL;
+    place->class_too = found && !has_odd_keys(type);
     Py_XDECREF(found);
     return stored;
 }
@@ -59,6 +59,8 @@ bool locate(PyObject *object, PyObject *name, uint64_t key, Place *place)
         stored = false;
     else if (found && place->plain && !PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE))
         stored = place->class_too = true;
+    if (has_odd_keys(type)) /* Either would have a hook fetch the attribute. */
+        place->plain = place->class_too = false;
     if (stored && !found && type->tp_getattro != PyObject_GenericGetAttr && PyModule_Check(object)) {
         place->object = PyModule_GetDict(object);
         place->sort = A_GLOBAL;

@@ -9,7 +9,7 @@ static PyObject *special_names[SPECIALS];
 /* An operation and its record must look atomic: a reader that sees a write must find it recorded. */
 #define ATOMICALLY(container, statement) \
     if (RELAXED(observing)) { statement; } \
-    else { Py_BEGIN_CRITICAL_SECTION(container); statement; Py_END_CRITICAL_SECTION(); }
+    else WITH_LOCKED(container, statement)
 #else
 #define ATOMICALLY(container, statement) { statement; }
 #endif

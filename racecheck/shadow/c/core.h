@@ -59,7 +59,9 @@ static inline void spin_lock(Spin *lock)
                 sched_yield();
 }
 static inline void spin_unlock(Spin *lock) { atomic_store_explicit(lock, false, memory_order_release); }
+#define WITH_LOCKED(object, statement) do { Py_BEGIN_CRITICAL_SECTION(object); statement; Py_END_CRITICAL_SECTION(); } while (0)
 #else
+#define WITH_LOCKED(object, statement) statement
 static inline void spin_lock(Spin *lock) { (void)lock; }
 static inline void spin_unlock(Spin *lock) { (void)lock; }
 #endif
@@ -84,9 +86,25 @@ static inline void *zeroed(size_t bytes) { return memset(resize(NULL, bytes), 0,
     if (((count) & ((count) - 1)) == 0) \
     (array) = resize((array), ((count) ? 2 * (size_t)(count) : 1) * sizeof *(array))
 
+/* lookups.c */
+
+#define ORDINARY_VERSIONS 4096
+extern atomic_uint ordinary_versions[ORDINARY_VERSIONS]; /* of classes whose keys are all strings */
+bool find_odd_keys(PyTypeObject *type);
+PyObject *look_past_odd_keys(PyTypeObject *type, PyObject *name);
+
+static inline bool has_odd_keys(PyTypeObject *type)
+{
+    unsigned int version = type->tp_version_tag;
+    bool seen = version && RELAXED(ordinary_versions[version % ORDINARY_VERSIONS]) == version;
+    return !seen && !PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) && find_odd_keys(type);
+}
+
 /* A new reference to what `type` or a base defines under `name`, or NULL. Runs no Python code. */
 static inline PyObject *type_lookup(PyTypeObject *type, PyObject *name)
 {
+    if (has_odd_keys(type))
+        return look_past_odd_keys(type, name);
 #if PY_VERSION_HEX >= 0x030D0000
     return _PyType_LookupRef(type, name);
 #else
@@ -135,14 +153,22 @@ extern Statistics statistics;
 
 /* `hard` counts synchronisation alone; `soft` also the writes that racy reads saw. */
 typedef struct { uint64_t hard, soft; } Known;
-typedef struct { atomic_int references; uint32_t size; Known of[]; } Clock;
+typedef struct {
+    atomic_int references;
+    uint16_t size, height; /* A leaf has a size, and a branch a height. */
+    uint64_t latest;       /* of all its times */
+    Known of[];            /* in a branch, pointers to its parts */
+} Clock;
 
 /* Every time up to this one is ordered before whatever happens now. */
 extern _Atomic uint64_t floor_time;
 
+Known known_in_branch(const Clock *branch, uint32_t slot);
 static inline Known known(const Clock *clock, uint32_t slot)
 {
-    return clock && slot < clock->size ? clock->of[slot] : (Known){0, 0};
+    if (clock && slot < clock->size)
+        return clock->of[slot];
+    return clock && clock->height ? known_in_branch(clock, slot) : (Known){0, 0};
 }
 Clock *clock_share(Clock *clock);
 void clock_drop(Clock *clock);
@@ -415,7 +441,7 @@ PyObject *new_stepper(Site *site, PyObject *iterable);
 
 extern PyTypeObject AroundType;
 PyObject *intercept(PyObject *builtin, PyObject *handler);
-PyObject *new_around(PyObject *function, PyObject *before, PyObject *after, bool always);
+PyObject *new_around(PyObject *function, PyObject *before, PyObject *after, bool always, bool is_thread);
 
 /* For tables of numbered functions: expands `X(row, column)` 128 times. */
 #define ROW(X, r) X(r, 0) X(r, 1) X(r, 2) X(r, 3) X(r, 4) X(r, 5) X(r, 6) X(r, 7)

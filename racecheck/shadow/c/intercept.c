@@ -129,7 +129,7 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     PyObject *function, *before, *after, *weak_references;
-    bool always;
+    bool always, is_thread;
 } Around;
 
 static PyObject *around_call(Around *around, PyObject *const *args, size_t nargs, PyObject *kwnames)
@@ -142,6 +142,12 @@ static PyObject *around_call(Around *around, PyObject *const *args, size_t nargs
         Py_DECREF(ignored);
     }
     PyObject *result = PyObject_Vectorcall(around->function, args, nargs, kwnames);
+#if PY_VERSION_HEX < 0x030D0000 /* which gives `sys.unraisablehook` the object that a thread was started with */
+    if (!result && around->is_thread && !PyErr_ExceptionMatches(PyExc_SystemExit)) {
+        _PyErr_WriteUnraisableMsg("in thread started by", around->function);
+        result = Py_NewRef(Py_None);
+    }
+#endif
     if (around->after == Py_None || !(around->always || RELAXED(recording)))
         return result;
     SAVE_ERROR;
@@ -160,7 +166,7 @@ static PyObject *around_call(Around *around, PyObject *const *args, size_t nargs
     return NULL;
 }
 
-PyObject *new_around(PyObject *function, PyObject *before, PyObject *after, bool always)
+PyObject *new_around(PyObject *function, PyObject *before, PyObject *after, bool always, bool is_thread)
 {
     Around *around = PyObject_GC_New(Around, &AroundType);
     if (around) {
@@ -170,6 +176,7 @@ PyObject *new_around(PyObject *function, PyObject *before, PyObject *after, bool
         around->after = Py_NewRef(after);
         around->weak_references = NULL;
         around->always = always;
+        around->is_thread = is_thread;
         PyObject_GC_Track(around);
     }
     return (PyObject *)around;

@@ -80,14 +80,8 @@ static uint64_t digest_of(PyObject *key, int depth, bool *exact)
         return hash;
     }
     Digest digest = {(uintptr_t)type, depth + 2, 0, exact};
-#ifdef Py_GIL_DISABLED
-    Py_BEGIN_CRITICAL_SECTION(key);
-#endif
     if (PyObject_IS_GC(key))
-        type->tp_traverse(key, (visitproc)add_field, &digest);
-#ifdef Py_GIL_DISABLED
-    Py_END_CRITICAL_SECTION();
-#endif
+        WITH_LOCKED(key, type->tp_traverse(key, (visitproc)add_field, &digest));
     return digest.fields ? mix(digest.hash) : mix(identity_of(key) + 0x1D);
 }
 

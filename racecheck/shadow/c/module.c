@@ -170,9 +170,9 @@ FUNCTION(intercept)
 FUNCTION(around)
 {
     PyObject *function, *before, *after;
-    int always = 0;
-    PARSE("OOO|p", &function, &before, &after, &always);
-    return new_around(function, before, after, always);
+    int always = 0, is_thread = 0;
+    PARSE("OOO|pp", &function, &before, &after, &always, &is_thread);
+    return new_around(function, before, after, always, is_thread);
 }
 
 FUNCTION(lock_handler)

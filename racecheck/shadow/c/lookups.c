@@ -1,0 +1,57 @@
+/* Looks a name up in a class without the program noticing.
+ *
+ * The interpreter's lookup calls `__eq__` on a key that is no string, which a class's dict may hold.
+ */
+#define Py_BUILD_CORE_MODULE
+#include "core.h"
+#include <internal/pycore_dict.h>
+
+#if PY_VERSION_HEX < 0x030C0000
+#define PyType_GetDict(type) Py_XNewRef((type)->tp_dict)
+#endif
+
+atomic_uint ordinary_versions[ORDINARY_VERSIONS];
+
+static bool holds_odd_keys(PyObject *dict)
+{
+    bool odd;
+    WITH_LOCKED(dict, odd = !DK_IS_UNICODE(((PyDictObject *)dict)->ma_keys));
+    return odd;
+}
+
+Py_NO_INLINE bool find_odd_keys(PyTypeObject *type)
+{
+    unsigned int version = type->tp_version_tag;
+    PyObject *bases = Py_XNewRef(type->tp_mro);
+    bool odd = false;
+    for (Py_ssize_t index = 0; bases && !odd && index < PyTuple_GET_SIZE(bases); index++) {
+        PyTypeObject *base = (PyTypeObject *)PyTuple_GET_ITEM(bases, index);
+        odd = !PyType_HasFeature(base, Py_TPFLAGS_IMMUTABLETYPE) && base->tp_dict && holds_odd_keys(base->tp_dict);
+    }
+    Py_XDECREF(bases);
+    if (!odd)
+        SET_RELAXED(ordinary_versions[version % ORDINARY_VERSIONS], version);
+    return odd;
+}
+
+static PyObject *scan(PyObject *dict, PyObject *name)
+{
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);)
+        if (PyUnicode_Check(key) && PyUnicode_Compare(key, name) == 0)
+            return Py_NewRef(value);
+    return NULL;
+}
+
+Py_NO_INLINE PyObject *look_past_odd_keys(PyTypeObject *type, PyObject *name)
+{
+    PyObject *bases = Py_XNewRef(type->tp_mro), *found = NULL;
+    for (Py_ssize_t index = 0; bases && !found && index < PyTuple_GET_SIZE(bases); index++) {
+        PyObject *dict = PyType_GetDict((PyTypeObject *)PyTuple_GET_ITEM(bases, index));
+        if (dict)
+            WITH_LOCKED(dict, found = scan(dict, name));
+        Py_XDECREF(dict);
+    }
+    Py_XDECREF(bases);
+    return found;
+}
