@@ -17,6 +17,7 @@ from types import ModuleType, TracebackType
 
 from racecheck import commands
 from racecheck.errors import UsageError
+from racecheck.explore.options import STRATEGIES
 from racecheck.findings.baseline import Entry
 from racecheck.findings.model import KINDS, SCHEDULE_KINDS, Report
 from racecheck.report import files, terminal
@@ -52,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--update-baseline", action="store_true", help="accept this run's findings into the baseline"
     )
     parser.add_argument("--explore", action="store_true", help="search for a failing schedule")
-    parser.add_argument("--strategy", default="auto", choices=("auto", "dpor", "pct", "pos", "random"))
+    parser.add_argument("--strategy", default="auto", choices=STRATEGIES)
     parser.add_argument("--schedules", type=int, metavar="N", help="search at most this many schedules")
     commands.add_search_arguments(parser)
 

@@ -117,7 +117,7 @@ def _message(kind: Kind, location: str, race: Race, accesses: tuple[Access, ...]
     return message + ("; an update can be lost" if kind == "lost-update" else "")
 
 
-def _finding(sighting: Sighting, thread_of: Callable[[int, int], ThreadInfo]) -> Finding:
+def _finding(sighting: Sighting, location: str, thread_of: Callable[[int, int], ThreadInfo]) -> Finding:
     dependent = sighting.dependent
     fed = dependent is not None and bool(_touch(dependent).tags & Tag.UPDATES)
     first, second = _touch(sighting.first), _touch(sighting.second)
@@ -131,7 +131,6 @@ def _finding(sighting: Sighting, thread_of: Callable[[int, int], ThreadInfo]) ->
         describe_access("write" if record.extent & Extent.WRITES else "read", record.context, thread)
         for record, thread in zip(records, threads, strict=True)
     )
-    location = "".join(_name_of(sighting))
     message = _message(kind, location, race, accesses, threads[0] is threads[1])
     if (
         fed
@@ -156,11 +155,8 @@ class RaceLog:
     def new_findings(
         self, sightings: Iterable[Sighting], thread_of: Callable[[int, int], ThreadInfo]
     ) -> list[Finding]:
-        found = [
-            (_name_of(each)[0], _finding(each, thread_of))
-            for each in sightings
-            if not _is_own_finalizer(each.second)
-        ]
+        named = ((each, *_name_of(each)) for each in sightings if not _is_own_finalizer(each.second))
+        found = [(name, _finding(each, name + item, thread_of)) for each, name, item in named]
         found.sort(key=lambda entry: (entry[1].severity != "error", entry[1].kind == "unsynchronized-access"))
         new = []
         for name, finding in found:

@@ -9,16 +9,10 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from racecheck.instrument.names import CONTAINER_METHODS, CONTAINER_TYPES, MERGING_METHODS, VIEWS
 from racecheck.instrument.scopes import Variables
 
-CONTAINER_TYPES = {"list", "dict", "set", "deque", "OrderedDict", "defaultdict", "Counter", "bytearray"}
 DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.SetComp, ast.DictComp)
-OWN_METHODS = {
-    *("append", "appendleft", "add", "insert", "pop", "popleft", "popitem", "remove", "discard", "clear"),
-    *("get", "setdefault", "move_to_end", "index", "count", "copy", "sort", "reverse"),
-}
-READING_METHODS = {"extend", "update"}  # These keep their hook, for what they are given.
-VIEWS = {"keys", "values", "items"}
 CONSUMERS = {
     "len",
     "list",
@@ -65,8 +59,8 @@ def _container_uses(node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST | None]]:
         case ast.For(iter=iterable) | ast.comprehension(iter=iterable):
             is_view = isinstance(iterable, ast.Call) and getattr(iterable.func, "attr", "") in VIEWS
             yield vars(iterable)["func"].value if is_view else iterable, iterable
-        case ast.Call(func=ast.Attribute(value=operand, attr=name)) if name in OWN_METHODS | READING_METHODS:
-            yield operand, operand if name in OWN_METHODS else None
+        case ast.Call(func=ast.Attribute(value=operand, attr=name)) if name in CONTAINER_METHODS:
+            yield operand, None if name in MERGING_METHODS else operand  # Its hook reads what it is given.
         case ast.Call(
             func=ast.Name(id=name) | ast.Attribute(attr="heappush" | "heappop" as name),
             args=[operand, *others],

@@ -16,6 +16,7 @@ from typing import Any
 from racecheck.findings.touches import Tag
 from racecheck.instrument.escapes import EscapeAnalysis
 from racecheck.instrument.flow import TESTABLE, called_name, find_tags
+from racecheck.instrument.names import CONTAINER_METHODS
 from racecheck.instrument.nodes import (
     CODE_FIELDS,
     LITERALS,
@@ -56,8 +57,7 @@ TAKE_CONTAINERS = {"heapq", "bisect", "copy", "json", "random", "operator", "lis
 DRAINING = {"all", "any", "frozenset", "list", "set", "sum", "tuple"}
 CONTAINER_HOOKS = {hook for hook in Hook if Hook.METHOD <= hook <= Hook.IN_PLACE}
 BASE_CLASS_METHODS = {
-    *("append", "appendleft", "extend", "insert", "pop", "popleft", "popitem", "remove", "clear", "sort"),
-    *("get", "setdefault", "update", "move_to_end", "add", "discard", "copy", "index", "count", "reverse"),
+    *CONTAINER_METHODS,
     *("__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__", "__setattr__", "__delattr__"),
 }
 NEVER_EVALUATED_HERE = {"annotation", "returns", "type_params", "pattern"}

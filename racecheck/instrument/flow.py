@@ -7,24 +7,14 @@ from collections.abc import Iterable
 from itertools import count
 
 from racecheck.findings.touches import Tag
-from racecheck.instrument.escapes import CONTAINER_TYPES, DISPLAYS, makes_container
+from racecheck.instrument.escapes import DISPLAYS, makes_container
 from racecheck.instrument.intents import MODULE, Intents, Read, ReadKind, Tags, Value, merged
+from racecheck.instrument.names import CHANGING_METHODS, CONTAINER_TYPES, REMOVING_METHODS, VIEWS
 from racecheck.instrument.nodes import explains_failed_assert
 from racecheck.instrument.scopes import Comprehension, Function, Variables, parameters
-from racecheck.instrument.summaries import REMOVING_METHODS, Summaries, summarize
+from racecheck.instrument.summaries import Summaries, summarize
 
 EXPECTED_ERRORS = {"AttributeError", "IndexError", "KeyError", "LookupError", "StopIteration", "ValueError"}
-CHANGING_METHODS = {
-    "append",
-    "appendleft",
-    "add",
-    "insert",
-    "extend",
-    "update",
-    "discard",
-    "clear",
-    "setdefault",
-}
 SNAPSHOTS = {"list", "tuple", "set", "dict", "sorted", "min", "max", "iter", "choice"}
 NEED_AN_ITEM = {"heappop": True, "heapreplace": True, "min": False, "max": False, "choice": False}  # removes?
 TESTABLE = (ast.Name, ast.Attribute, ast.Subscript, ast.NamedExpr)
@@ -394,7 +384,7 @@ class _Flow:
             self.intents.deciding = ()
         if key and name in ("get", "pop", "setdefault"):
             return self.item(node, receiver, key, result)
-        if name in ("keys", "items", "values"):
+        if name in VIEWS:
             return Value(result.spelling, result.origins, view_of=owner)
         if name in REMOVING_METHODS:
             return result

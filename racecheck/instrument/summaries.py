@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from racecheck.instrument.names import REMOVING_METHODS
 from racecheck.instrument.scopes import parameters
 
-REMOVING_METHODS = {"pop", "popleft", "popitem", "remove"}
 TESTS = (ast.If, ast.IfExp, ast.BoolOp, ast.While, ast.For, ast.Try, ast.TryStar, ast.Match)
 
 

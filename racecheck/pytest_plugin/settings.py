@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import pytest
 
 from racecheck.errors import UsageError
+from racecheck.explore.options import STRATEGIES
 
 Number = TypeVar("Number", int, float)
-STRATEGIES = ("auto", "dpor", "pct", "pos", "random")
 
 
 @dataclass(frozen=True)
