@@ -53,9 +53,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+def _spare_our_asserts(config: pytest.Config) -> None:
+    """pytest rewrites all of a plugin's package, which doubles our start-up wherever it has no cache."""
+    hook = vars(config.pluginmanager.rewrite_hook)
+    ours = [name for name in hook.get("_must_rewrite", ()) if name.partition(".")[0] == "racecheck"]
+    for name in ours:
+        hook["_must_rewrite"].remove(name)
+
+
 def _activate(config: pytest.Config) -> None:
     if not config.stash.get(ACTIVATED, False):
         config.stash[ACTIVATED] = True
+        _spare_our_asserts(config)
         from racecheck.pytest_plugin.activation import activate
 
         activate(config)
