@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from inspect import Parameter
 from typing import Any
@@ -19,6 +20,9 @@ SPECIAL = (
     *("__iter__", "__next__", "__call__", "__bool__"),
 )
 CLONE = Operation("clone", "clone")
+MOST_WRAPPERS = 8
+KEYWORD = "a"
+"""The name that a method which takes only `**values` is given."""
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _PROPERTIES = (property, cached_property)
 
@@ -39,7 +43,23 @@ def function_of(member: Any) -> Any:
     for name in ("fget", "func", "__func__"):
         member = getattr(member, name, member)
     member = inspect.unwrap(member) if callable(member) else None
-    return member if inspect.isfunction(member) else None
+    return _behind_wrappers(member) if inspect.isfunction(member) else None
+
+
+def _behind_wrappers(function: Any) -> Any:
+    """A decorator without `functools.wraps` still has the function in its wrapper's closure."""
+    for _ in range(MOST_WRAPPERS):
+        code = function.__code__
+        if not code.co_flags & inspect.CO_VARARGS or code.co_argcount > 1:
+            break
+        held = []
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # an empty cell
+                held += [cell.cell_contents] * inspect.isfunction(cell.cell_contents)
+        if len(held) != 1 or not inspect.isfunction(inner := inspect.unwrap(held[0])):
+            break
+        function = inner
+    return function
 
 
 def can_clone(instance: object) -> bool:
@@ -135,17 +155,28 @@ class Finder:
             parameters = [*signature_of(bound).parameters.values()]
         except ValueError:
             parameters = [Parameter("arguments", Parameter.VAR_POSITIONAL)]
-        # Arguments go by name from the first that is left to its default, or that must.
         function = function_of(member)
+        if function and self._passes_on(bare, parameters, function):
+            parameters = [*signature_of(function).parameters.values()][1:]
         hints = hints_of(function, type(self._instance)) if function else {}
         parameters = [each.replace(annotation=hints.get(each.name, each.empty)) for each in parameters]
         return Operation(bare), parameters
+
+    @staticmethod
+    def _passes_on(name: str, parameters: list[Parameter], function: Any) -> bool:
+        """Whether the parameters are just those of a wrapper around the method `function`."""
+        return function.__name__ == name and all(each.kind in _VARIADIC for each in parameters)
 
     def _entry(self, name: str, supplied: object) -> tuple[Operation, list[Pool]]:
         operation, parameters = self.operation(name)
         if operation.kind == "setter":
             parameters = [parameters[0].replace(annotation=self._type_of_property(name[:-1]))]
+        if supplied is None and [each.kind for each in parameters] == [Parameter.VAR_KEYWORD]:
+            with suppress(Unsupported):
+                if (hint := parameters[0].annotation) not in (Parameter.empty, Any, object):
+                    return Operation(operation.name, keywords=(KEYWORD,)), [self._pools.of(hint)]
         by_name = self._supplied(name, parameters, supplied)
+        # Arguments go by name from the first that is left to its default, or that must.
         pools: list[Pool] = []
         keywords: list[str | None] = []
         skipping = False
@@ -205,7 +236,10 @@ class Finder:
 
     def _annotated(self, name: str, parameter: Parameter, has_supplies: bool) -> list[Pool]:
         optional = parameter.default is not parameter.empty or parameter.kind in _VARIADIC
-        if parameter.kind == Parameter.VAR_KEYWORD or (optional and has_supplies):
+        if optional and has_supplies:
+            return []
+        if parameter.kind == Parameter.VAR_KEYWORD:
+            self.skipped.append(f"the arguments **{parameter.name} of {name} (their names are unknown)")
             return []
         try:
             if parameter.annotation is parameter.empty:

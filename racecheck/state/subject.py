@@ -69,12 +69,21 @@ class Subject:
             )
         if self._finder.skipped:
             self.notes.append(f"not checked: {self._finder.left_out()}")
+        if self.clone != "ignore" and not self.clones and (name := self._other_way_to_copy()):
+            self.notes.append(
+                f"not checked: whether the result of {name} is separate. Set `clone = {self.name}.{name}`"
+                " in a subclass"
+            )
         for name in (each.name.removesuffix("=") for each in self.menu if self.model is not None):
             if inspect.getattr_static(self._model_instance, name, self) is self:
                 raise UsageError(
                     f"the model has no {name}. Add it, or leave it out:"
                     f" check_state({self.name}, model=..., operations=[...])"
                 )
+
+    def _other_way_to_copy(self) -> str | None:
+        own = {name for name, (base, _) in members_of(self.type).items() if not is_standard(base)}
+        return next((name for name in ("Clone", "copy", "deep_copy", "deepcopy") if name in own), None)
 
     def instrument(self) -> None:
         """Instrument the class, its bases and the classes of what it holds."""

@@ -10,10 +10,11 @@ from random import Random
 
 from racecheck.errors import UsageError
 from racecheck.explore.events import SYNC, WRITE
-from racecheck.state.arguments import Pool
+from racecheck.state.arguments import LARGEST_CONSTANT, Pool, given
 from racecheck.state.judging import Fault, Judge
 from racecheck.state.running import BLOCKED, Raised, Run
 from racecheck.state.scenario import Argument, Call, Calls, Operation, Scenario
+from racecheck.state.values import Picture
 
 COMMON_CALLS = 6
 MOST_CALLS = (1, 40, 40, 160)
@@ -83,7 +84,8 @@ class Survey:
 
     def run(self, work: int) -> Fault | None:
         every = [call for row in zip_longest(*self.calls.values()) for call in row if call]
-        for walks in ([(call, call) for call in every], self._walks(), self._follow_ups()) if every else ():
+        stages = [(call, call) for call in every], self._walks(), self._handed_back(), self._follow_ups()
+        for walks in stages if every else ():
             limit = self._runner.work + work
             for number, walk in enumerate(walks):
                 if fault := self._walk(walk, repeat=number % 3 == 0 or number < len(self.calls)):
@@ -124,6 +126,35 @@ class Survey:
                     call = self._random.choice(self.situations).call
                 walk.append(call)
             yield tuple(walk)
+
+    def _handed_back(self) -> Iterator[Calls]:
+        """What a change returned may be the only argument that another call accepts, as a lease's name is."""
+        for situation in [each for each in self.situations if each.writes and not each.blocks]:
+            made = (*situation.before, situation.call)
+            result = self._runner.in_order(made).results[-1]
+            is_token = type(result) in (str, bytes) or (
+                type(result) is int and abs(result) <= LARGEST_CONSTANT
+            )
+            for operation, pools in [*self.menu.items()]:
+                # A pool without a hint is the caller's choice.
+                takers = [pool for pool in pools if pool.hint is not None]
+                if is_token and any(_is_new(given(result), pool) for pool in takers):
+                    if operation in self.menu and len(takers) == len(pools):
+                        yield (*made, *[self.like(operation, (given(result),))] * 2)
+                elif isinstance(result, Picture):
+                    self._note_object(made, result, operation, takers)
+
+    def _note_object(self, made: Calls, result: Picture, operation: Operation, pools: list[Pool]) -> None:
+        subject, name = self._runner.subject, made[-1].operation.name
+        brought = {each for call in made for argument in call.arguments for each in argument.needs}
+        for pool in pools:
+            kinds = [each for each in pool.at(0).needs[:1] if each not in brought]
+            if [getattr(each, "__name__", "") for each in kinds] == [result.name]:
+                note = (
+                    f"not checked: {operation.name} with a {result.name} that {name} returned. Add a method"
+                    " that calls both to a subclass"
+                )
+                subject.notes += [note] * (note not in subject.notes)
 
     def _follow_ups(self) -> Iterator[Calls]:
         """After each change, with each choice of an enum or the like, every operation on the same key."""
@@ -229,6 +260,10 @@ def _fits(argument: Argument, pool: Pool) -> bool:
     return argument in pool.values or (
         pool.nth is not None and type(argument.build()) is type(pool.at(0).build())
     )
+
+
+def _is_new(argument: Argument, pool: Pool) -> bool:
+    return _fits(argument, pool) and argument not in pool.values
 
 
 def _path(run: Run, index: int) -> object:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from contextlib import suppress
 from enum import Enum
+from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -101,6 +102,8 @@ class Camera:
         if not self._inside:
             self.things.append(value)
         fields = [*parts(value)] if self._opens_things and not isinstance(value, LOCKS) else []
+        # Whether a cached property has been asked for yet is no part of the state.
+        fields = [each for each in fields if not _is_cached(type(value), each[0])]
         # An object with a lock of its own may be halfway through a change whenever we look.
         if type(value) is not self._own_type and any(isinstance(each, LOCKS) for _, each in fields):
             fields = []
@@ -111,6 +114,10 @@ class Camera:
         taken = {name: self.take(each, depth) for name, each in fields if not isinstance(each, LOCKS)}
         self._inside.pop()
         return Picture(type(value).__name__, taken)
+
+
+def _is_cached(kind: type, name: str) -> bool:
+    return any(isinstance(vars(base).get(name), cached_property) for base in kind.__mro__)
 
 
 def parts(value: object) -> Iterator[tuple[str, object]]:

@@ -7,14 +7,14 @@ import queue
 import random
 import sys
 import threading
-from functools import partial
+from functools import cached_property, partial
 
 import cachetools
 import pytest
 from hypothesis import strategies as st
 
 from racecheck import StateError, UsageError, check_state
-from support.faulty_states import Bank, CloneIsItself, ShallowClone, SplitReservation, UnlockedTally
+from support.faulty_states import Bank, CloneIsItself, Locked, ShallowClone, SplitReservation, UnlockedTally
 from support.sound_states import LockedPorts
 
 quickly = partial(check_state, effort=0.1)
@@ -281,3 +281,102 @@ def test_it_keeps_its_findings_to_itself_under_the_pytest_plugin(pytester, flags
         """
     )
     pytester.runpytest_subprocess(*flags).assert_outcomes(passed=1)
+
+
+def locked(method):
+    def wrapper(self, *arguments, **keywords):
+        with self._lock:
+            return method(self, *arguments, **keywords)
+
+    return wrapper
+
+
+class Doubles(Locked):
+    _number = 0
+
+    @locked
+    def get(self) -> int:
+        return self._number
+
+    @locked
+    def set(self, number: int) -> None:
+        self._number = number
+
+    def double(self) -> None:
+        self.set(2 * self.get())
+
+
+class Leases(Locked):
+    def __init__(self):
+        super().__init__()
+        self._numbers, self._live = itertools.count(1000), set()
+
+    @locked
+    def acquire(self) -> str:
+        self._live.add(name := f"lease-{next(self._numbers)}")
+        return name
+
+    def release(self, name: str) -> bool:
+        with self._lock:
+            if name not in self._live:
+                return False
+        with self._lock:
+            self._live.discard(name)
+        return True
+
+
+class AddsByKeyword:
+    def __init__(self):
+        self.totals = {}
+
+    def add(self, **amounts: int) -> None:
+        for name, amount in amounts.items():
+            self.totals[name] = self.totals.get(name, 0) + amount
+
+
+@pytest.mark.parametrize(
+    ("kind", "call"),
+    [(Doubles, "state.set(1)"), (Leases, "state.release('lease-1000')"), (AddsByKeyword, "state.add(a=1)")],
+)
+def test_arguments_are_found_behind_a_decorator_among_results_and_for_keywords(kind, call):
+    error = str(failure(kind))
+    assert call in error
+    scenario = eval(error.rpartition("scenario=")[2].rpartition(")")[0])
+    assert call in str(failure(kind, scenario=scenario))
+
+
+class Seat:
+    def __init__(self, row: int):
+        self.row = row
+
+
+class Hall(Locked):
+    _sold = 0
+
+    @locked
+    def sell(self) -> Seat:
+        self._sold += 1
+        return Seat(self._sold)
+
+    def refund(self, seat: Seat, **reasons) -> None: ...
+
+    def copy(self) -> None: ...
+
+
+def test_the_notes_name_what_no_scenario_can_reach():
+    notes = "\n".join(quickly(Hall).notes)
+    assert "refund with a Seat that sell returned" in notes
+    assert "**reasons of refund" in notes
+    assert "whether the result of copy is separate" in notes
+
+
+def test_filling_a_cached_property_does_not_change_an_object_that_is_its_own_clone():
+    class Fixed:
+        @cached_property
+        def total(self) -> int:
+            return 3
+
+        def clone(self):
+            return self
+
+    assert quickly(Fixed).operations == ("total", "clone")
