@@ -24,8 +24,10 @@ from racecheck.sync import (
     event_loops,
     events,
     futures,
+    incidental,
     locks,
     modules,
+    pools,
     queues,
     semaphores,
     threads,
@@ -41,9 +43,11 @@ PRIMITIVES = (
     barriers,
     queues,
     futures,
+    pools,
     event_loops,
     descriptors,
     modules,
+    incidental,
 )
 
 LIMITS = {

@@ -66,7 +66,7 @@ def intercept(builtin: object, handler: Callable[..., Any] | None, /) -> Callabl
     """Send every call of a C function or method to `handler`; a method's `self` comes first.
 
     Returns the previous handler, at first the real function. Pass that back to restore it.
-    None changes nothing.
+    None changes nothing. Calls by a trace function that is not instrumented still go to the real one.
     """
 
 def around(
@@ -121,6 +121,9 @@ def take(semaphore: object, remaining: int, /) -> None:
 
 def rest() -> None:
     """Stop recording if this is the only thread and it follows all that the others did."""
+
+def linger(microseconds: int, /) -> None:
+    """Let other threads run, unless an observer decides when they do."""
 
 def hold(lock: object, blocking: bool, shared: bool = False, /) -> None:
     """The current thread now holds `lock`. This is for reports and lock order; it orders nothing."""

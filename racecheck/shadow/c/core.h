@@ -233,6 +233,7 @@ int set_code_mark(PyObject *code, int mark);
 int code_mark(PyObject *code);
 bool called_from_checked_code(void);
 int lock_user(bool *waiter);
+bool is_a_tracers_call(PyThreadState *state);
 PyObject *frame_cell(PyObject *name);
 uint32_t current_context(Thread *thread, Site *site);
 PyObject *describe_context(uint32_t number);

@@ -95,6 +95,15 @@ int lock_user(bool *waiter)
     return MARK_NONE;
 }
 
+/* For while a trace function runs. One written in C has no frame, so the traced one is on top. */
+bool is_a_tracers_call(PyThreadState *state)
+{
+    PyObject *tracer = state->c_traceobj;
+    bool waiter, in_c = tracer && !PyFunction_Check(tracer) && !PyMethod_Check(tracer) &&
+                        PyType_HasFeature(Py_TYPE(tracer), Py_TPFLAGS_IMMUTABLETYPE);
+    return in_c || lock_user(&waiter) != MARK_CHECKED;
+}
+
 PyObject *frame_cell(PyObject *name)
 {
     Frame *frame = running(TOP_FRAME);

@@ -43,11 +43,13 @@ static Py_NO_INLINE PyObject *dispatch_plain(int index, PyObject *self, PyObject
     return dispatch(index, self, &argument, interceptions[index].copy.ml_flags & METH_O ? 1 : 0, NULL);
 }
 
-/* The table is shared with other interpreters, and with each fresh import of the module and its types. */
+/* The table is shared with other interpreters, and with each fresh import of the module and its types.
+ * Nor is a tracer part of the program: coverage.py takes one lock at every call, in every thread. */
 static Py_NO_INLINE bool is_foreign(int index, PyObject *self)
 {
     Interception *interception = &interceptions[index];
-    if (PyInterpreterState_Get() != interception->interpreter)
+    PyThreadState *state = PyThreadState_Get();
+    if (state->interp != interception->interpreter || (state->tracing && is_a_tracers_call(state)))
         return true;
     return Py_IS_TYPE(interception->real, &PyMethodDescr_Type) && !PyObject_TypeCheck(self, PyDescr_TYPE(interception->real));
 }

@@ -269,6 +269,19 @@ FUNCTION(rest)
     Py_RETURN_NONE;
 }
 
+/* Not `time.sleep`, which a search would take for a step of the program. */
+FUNCTION(linger)
+{
+    int microseconds;
+    PARSE("i", &microseconds);
+    if (!RELAXED(observing)) {
+        Py_BEGIN_ALLOW_THREADS
+        usleep(microseconds);
+        Py_END_ALLOW_THREADS
+    }
+    Py_RETURN_NONE;
+}
+
 FUNCTION(hold)
 {
     PyObject *lock;
@@ -376,7 +389,7 @@ static PyMethodDef functions[] = {
     WITH_ARGUMENTS(around), WITH_ARGUMENTS(lock_handler), WITH_ARGUMENTS(detect), WITHOUT(detecting),
     WITHOUT(current_thread), WITH_ARGUMENTS(join), WITH_ARGUMENTS(release), WITH_ARGUMENTS(acquire),
     WITH_ARGUMENTS(send), WITH_ARGUMENTS(receive), WITH_ARGUMENTS(give), WITH_ARGUMENTS(take), WITHOUT(rest),
-    WITH_ARGUMENTS(hold), WITH_ARGUMENTS(unhold), WITH_ARGUMENTS(watch),
+    WITH_ARGUMENTS(linger), WITH_ARGUMENTS(hold), WITH_ARGUMENTS(unhold), WITH_ARGUMENTS(watch),
     WITH_ARGUMENTS(watch_class), WITH_ARGUMENTS(on_watched_value), WITHOUT(begin_import), WITH_ARGUMENTS(end_import),
     WITHOUT(settle), WITHOUT(after_fork), WITHOUT(drain), WITH_ARGUMENTS(context), WITHOUT(threads), WITHOUT(statistics),
     WITH_ARGUMENTS(take_log), {NULL},

@@ -12,6 +12,7 @@ import os
 import queue
 import select
 import socket
+import sys
 import threading
 import time
 import weakref
@@ -396,3 +397,23 @@ def test_opposite_order_that_backs_off():
                 first.release()
 
     in_turn(forwards, backwards)
+
+
+def test_the_lock_of_an_instrumented_tracer():
+    calls, lock = {"count": 0}, threading.Lock()
+
+    def trace(*_):
+        with lock:
+            calls["count"] += 1
+
+    def work():
+        sys.settrace(trace)
+        (lambda: None)()
+        sys.settrace(None)
+
+    threads = [threading.Thread(target=work) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert calls == {"count": 2}
