@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
-import json
 import os
 import sysconfig
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cache
 from os import listdir  # by name, since tests mock them
 from os.path import realpath
 from pathlib import Path
-from urllib.parse import unquote, urlparse
+
+from racecheck.instrument.ownership import Ownership
 
 # Hooks stand on these, or know them by their code.
 NEVER = {
@@ -66,7 +65,7 @@ class Selection:
         self.packages: set[str] = set()
         self.files: set[str] = set()
         self.matched: set[str] = set()
-        self._installed_from_root: dict[str, set[str]] = {}
+        self._ownership = Ownership(root)
 
     def selects(self, name: str, path: str) -> bool:
         package = name.partition(".")[0]
@@ -105,28 +104,4 @@ class Selection:
             return True
         if _resolved(folder).startswith(STANDARD_LIBRARY) and not _holds_distributions(folder):
             return False
-        package = name.partition(".")[0]
-        return package in self._source_packages or package in self._packages_built_here(folder)
-
-    @cached_property
-    def _source_packages(self) -> set[str]:
-        found = (
-            self.root.glob(pattern) for pattern in ("*/__init__.py", "src/*/__init__.py", "lib/*/__init__.py")
-        )
-        return {path.parent.name for paths in found for path in paths} | {
-            path.stem for path in self.root.glob("src/*.py")
-        }
-
-    def _packages_built_here(self, folder: str) -> set[str]:
-        """What was installed in `folder` from the project's own directory, as `pip install .` records."""
-        if folder not in self._installed_from_root:
-            packages = self._installed_from_root[folder] = set()
-            for origin in Path(folder).glob("*.dist-info/direct_url.json"):
-                with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                    source = Path(unquote(urlparse(str(json.loads(origin.read_bytes())["url"])).path))
-                    if source.is_relative_to(self.root) or self.root.is_relative_to(source):
-                        files = origin.with_name("RECORD").read_text(encoding="utf-8").splitlines()
-                        packages.update(
-                            line.split(",")[0].split("/")[0].removesuffix(".py") for line in files
-                        )
-        return self._installed_from_root[folder]
+        return self._ownership.includes(name, folder)

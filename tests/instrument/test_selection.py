@@ -61,6 +61,24 @@ def test_an_install_from_a_wheel_is_known_by_the_source_tree(root, layout):
     assert chosen(Selection(root), install(root.parent / "site-packages", "shop"), "shop/__init__.py")
 
 
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("pyproject.toml", '\ufeff[project]\r\nname = "Acme.Billing"'),
+        ("pyproject.toml", '[tool.poetry]\nname = "acme-billing"'),
+        ("setup.cfg", "[metadata]\nname = acme-billing"),
+        ("src/acme/billing/__init__.py", ""),
+    ],
+)
+def test_a_wheel_built_elsewhere_is_own_but_not_the_rest_of_its_namespace(root, file, text):
+    (root / file).parent.mkdir(parents=True, exist_ok=True)
+    (root / file).write_text(text, encoding="utf-8")
+    folder = install(root.parent / "site-packages", "acme_billing", root.parent / "artefacts")
+    (folder / "acme_billing-1.0.dist-info/RECORD").write_text("acme/billing/__init__.py,,\n")
+    assert chosen(Selection(root), folder, "acme/billing/invoices.py")
+    assert not chosen(Selection(root), folder, "acme/shipping/__init__.py")
+
+
 @pytest.mark.parametrize("record", ["", "[]", "{}", '{"url": 3}', "null"])
 def test_a_damaged_install_record_is_passed_over(root, record):
     folder = install(root.parent / "site-packages", "shop")
