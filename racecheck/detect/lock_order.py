@@ -110,10 +110,16 @@ def _describe(cycle: list[Nesting]) -> Finding:
         for each in cycle
     )
     pairs = [(lock_name(each.outer.context), lock_name(each.inner.context)) for each in cycle]
+    location = ", ".join(sorted({name for pair in pairs for name in pair}))
+    # One function may be given the locks in two orders, so that its names show no cycle.
+    if len(set(pairs)) < len(pairs):
+        pairs = [
+            (f"{outer} (lock {number + 1})", f"{inner} (lock {(number + 1) % len(pairs) + 1})")
+            for number, (outer, inner) in enumerate(pairs)
+        ]
     steps = [
         f"{each.info.name} takes {inner} while holding {outer}"
         for each, (outer, inner) in zip(cycle, pairs, strict=True)
     ]
-    location = ", ".join(sorted({name for pair in pairs for name in pair}))
     message = f"{' and '.join(steps)}; another schedule may deadlock"
     return Finding("lock-order", "warning", location, message, accesses, cure=CURES["lock-order"])

@@ -55,18 +55,22 @@ def _comment(line: int, covered: range, directive: str) -> Comment:
 
 
 def _parse_comments(source: str) -> Iterator[Comment]:
-    waiting: list[tuple[int, str]] = []
-    first_line = 0
+    waiting: list[tuple[tuple[int, int], str]] = []
+    first = None  # where the statement starts
     for token in tokenize.generate_tokens(io.StringIO(source).readline):
         if token.type == tokenize.COMMENT:
             if match := _DIRECTIVE.search(token.string):
-                waiting.append((token.start[0], match[1]))
+                waiting.append((token.start, match[1]))
         elif token.type in (tokenize.NEWLINE, tokenize.ENDMARKER):
-            covered = range(first_line or token.start[0], token.start[0] + 1)
-            yield from (_comment(line, covered, directive) for line, directive in waiting)
-            waiting, first_line = [], 0
+            first_line, indent = first or token.start
+            for (line, column), directive in waiting:
+                ends_a_block = line < first_line and column > indent
+                yield _comment(
+                    line, range(0) if ends_a_block else range(first_line, token.start[0] + 1), directive
+                )
+            waiting, first = [], None
         elif token.type not in _LAYOUT:
-            first_line = first_line or token.start[0]
+            first = first or token.start
 
 
 @cache

@@ -37,8 +37,10 @@ class Collector:
         self.shards = ShardPlugin(settings)
         self._news = Parcel()
         self._pending: dict[str, Parcel] = {}
+        self._unlogged: list[tuple[pytest.TestReport, Parcel]] = []
         self._modules_told = 0
         self._process = getpid()
+        self.before_finish: list[Callable[[], None]] = []
 
     @property
     def counts(self) -> Counter[str]:
@@ -84,20 +86,20 @@ class Collector:
     def _take_news(self, pending: Parcel | None) -> Parcel:
         news, self._news = self._news, Parcel()
         if pending:
-            news.findings, news.explorations = pending.findings, pending.explorations
+            news.absorb(pending)
         if len(instrumenter.instrumented) != self._modules_told:
-            news.instrumented = dict(
-                islice(instrumenter.instrumented.copy().items(), self._modules_told, None)
-            )
+            modules = instrumenter.instrumented.copy()
+            news.instrumented.update(islice(modules.items(), self._modules_told, None))
             news.matched_includes = sorted(instrumenter.selection.matched)
             news.not_instrumented = instrumenter.failed.copy()
-            self._modules_told += len(news.instrumented)
+            self._modules_told = len(modules)
         return news
 
     def last_news(self) -> Parcel:
         """All that is still untold, even of a test that was cut short."""
         if instrumenter.instrumented or self.settings.race:
             instrumenter.account_for_other_loaders()
+        self._reclaim_unlogged()
         news = self._take_news(None)
         while self._pending:
             pending = self._pending.popitem()[1]
@@ -110,6 +112,16 @@ class Collector:
         news.matched_includes = sorted(instrumenter.selection.matched)
         news.unchecked_modules = self.judge.unchecked_modules(instrumenter.instrumented)
         return news
+
+    def _reclaim_unlogged(self) -> None:
+        """A plugin that retries a test may drop the reports of its earlier attempts."""
+        for report, news in self._unlogged:
+            vars(report).pop("racecheck", None)
+            self._news.absorb(news)
+        self._unlogged.clear()
+
+    def pytest_runtest_logstart(self) -> None:
+        self._reclaim_unlogged()
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> None:
         """Tests are the project's own even where they are installed."""
@@ -133,6 +145,7 @@ class Collector:
         # In the process that reports, the rest of the news can wait for the end.
         if (pending or self.is_worker or getpid() != self._process) and (news := self._take_news(pending)):
             vars(report)["racecheck"] = news.pack(self.config.rootpath)
+            self._unlogged.append((report, news))
         return report
 
     def _decide(
@@ -156,9 +169,12 @@ class Collector:
         return text, fails
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        packed = getattr(report, "racecheck", None)
+        # By what it carries, since a subtest's report is a copy.
+        self._unlogged = [each for each in self._unlogged if vars(each[0]).get("racecheck") != packed]
         if not self.is_worker:
             self.ledger.take_outcome(report)
-            if packed := getattr(report, "racecheck", None):
+            if packed:
                 self.ledger.take(Parcel.unpack(packed, self.config.rootpath))
 
     @pytest.hookimpl(optionalhook=True)
@@ -176,7 +192,17 @@ class Collector:
         self.note(f"WARNING: a worker crashed in {crashitem}, which was therefore not checked")
         self.counts.update(["unfinished", "crashes_in_tests"])
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        """After the project's own hooks, which may race too, and before the summary."""
+        try:
+            return (yield)
+        finally:
+            self.finish(session)
+
+    def finish(self, session: pytest.Session) -> None:
+        for step in self.before_finish:
+            step()
         if self.is_worker:
             vars(self.config)["workeroutput"]["racecheck"] = self.last_news().pack(self.config.rootpath)
         else:

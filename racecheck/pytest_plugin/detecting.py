@@ -23,19 +23,23 @@ class DetectPlugin:
         self._collector = collector
         self._origins = Origins()
         self._previous: pytest.Item | None = None
-        self._threads_before = self._children_before = 0
+        self._started_before: tuple[int, int] | None = None  # threads and children, while a test runs
+        collector.before_finish.append(self._finish)
         children.start()
         detector.start()
         config.add_cleanup(detector.stop)
 
-    def hand_over(self, running: pytest.Item | None, taken: Iterable[Finding] = ()) -> None:
+    def hand_over(
+        self, running: pytest.Item | None, taken: Iterable[Finding] = (), when: str = "call"
+    ) -> None:
         """Give what has been found, or `taken` from the detector, to the tests that it belongs to."""
         for found in [*taken, *_findings()]:
             finding, item = self._origins.attribute(found, running)
-            if item and item is running:
+            other = self._origins.other_user(finding, item) if item and when != "call" else None
+            if item and item is running and not other:
                 self._collector.add(item, [finding])
             else:
-                self._collector.add_stray(finding, item)
+                self._collector.add_stray(finding, other or item)
 
     def _between_tests(self) -> None:
         self._origins.look_at_threads(after=self._previous)
@@ -47,23 +51,29 @@ class DetectPlugin:
     def pytest_runtest_logstart(self) -> None:
         self._between_tests()
         detector.checkpoint()
-        self._threads_before, self._children_before = detector.threads_started, children.started
+        self._started_before = detector.threads_started, children.started
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         self._previous = item
-        self.hand_over(item)
+        self.hand_over(item, when=call.when)
         if call.when == "teardown":
-            counts = self._collector.counts
-            counts["tests"] += 1
-            counts["threaded"] += detector.threads_started > self._threads_before
-            counts["parents"] += children.started > self._children_before
+            self._count_test()
         return (yield)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
+    def _count_test(self) -> None:
+        if self._started_before:
+            (threads, processes), self._started_before = self._started_before, None
+            counts = self._collector.counts
+            counts["tests"] += 1
+            counts["threaded"] += detector.threads_started > threads
+            counts["parents"] += children.started > processes
+
+    def _finish(self) -> None:
+        if self._previous:  # A test was cut short, unless this process only hears of them.
+            self._count_test()
         try:
             self._origins.look_at_threads(after=self._previous)
             if running := self._origins.wait_for_leftovers():

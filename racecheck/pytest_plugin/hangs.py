@@ -85,6 +85,7 @@ class HangPlugin:
         self._detecting.hand_over(item)
         collector.note(f"WARNING: {item.nodeid} timed out, which ended the run")
         collector.counts["unfinished"] += 1
-        collector.pytest_sessionfinish(item.session)
+        collector.before_finish.clear()  # which would wait for the threads that hang
+        collector.finish(item.session)
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
             collector.pytest_terminal_summary(reporter)

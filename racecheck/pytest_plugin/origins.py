@@ -45,11 +45,20 @@ def _starter(thread: threading.Thread, last_test: pytest.Item | None) -> pytest.
     return None if shared or isinstance(thread, vars(threading)["_DummyThread"]) else last_test
 
 
+def _excuses_races(item: pytest.Item) -> bool:
+    return any(map(item.get_closest_marker, ("race_ignore", "xfail")))
+
+
+def _frames_of(finding: Finding) -> list[Frame]:
+    return [frame for each in finding.accesses for frame in (*each.stack, *each.thread_started)]
+
+
 class Origins:
     def __init__(self) -> None:
         self._fixtures: dict[Function, tuple[str, str]] = {}
         self._starters: dict[threading.Thread, pytest.Item | None] = {}
         self._leftovers: dict[str, pytest.Item] = {}
+        self.look_at_threads(after=None)
 
     def meet_fixture(self, fixture: pytest.FixtureDef[object]) -> None:
         if function := _function(fixture.func):
@@ -90,6 +99,17 @@ class Origins:
         )
         return replace(finding, origin=origin), running if involved else starter
 
+    def other_user(self, finding: Finding, item: pytest.Item) -> pytest.Item | None:
+        """A test's marker does not excuse the race of a fixture that an unmarked test uses too."""
+        if not _excuses_races(item):
+            return None
+        fixtures = filter(None, map(self._fixtures.get, _functions(_frames_of(finding))))
+        shared = {name for name, scope in fixtures if scope != "function"}
+        users = (
+            each for each in item.session.items if shared.intersection(getattr(each, "fixturenames", ()))
+        )
+        return next((each for each in users if not _excuses_races(each)), None) if shared else None
+
     def _left_by(self, access: Access, running: pytest.Item | None) -> pytest.Item | None:
         starter = self._leftovers.get(access.thread)
         if starter is None or _is_in(running, (*access.stack, *access.thread_started)):
@@ -98,7 +118,7 @@ class Origins:
         return None if any(each and each[1] != "function" for each in fixtures) else starter
 
     def _describe(self, finding: Finding, running: pytest.Item | None) -> str:
-        frames = [frame for each in finding.accesses for frame in (*each.stack, *each.thread_started)]
+        frames = _frames_of(finding)
         for function in _functions(frames):
             if function in self._fixtures:
                 name, scope = self._fixtures[function]

@@ -28,6 +28,11 @@ class Parcel:
     def __bool__(self) -> bool:
         return any(vars(self).values())
 
+    def absorb(self, other: Parcel) -> None:
+        for name, theirs in vars(other).items():
+            ours = getattr(self, name)
+            (ours.extend if isinstance(ours, list) else ours.update)(theirs)
+
     def pack(self, root: Path) -> str:
         """JSON, since xdist cannot send every string; and relative, since a worker may be elsewhere."""
         parcel = self._with_paths(partial(relative_to, root))

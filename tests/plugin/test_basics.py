@@ -55,6 +55,27 @@ def test_without_its_flags_the_plugin_loads_nothing(project):
     assert "= racecheck =" not in run.out
 
 
+def test_locks_that_one_function_takes_in_two_orders_are_numbered(project):
+    source = """
+    from threading import Lock, Thread
+
+    def transfer(source, target):
+        with source:
+            with target:
+                pass
+
+    def test_it():
+        locks = Lock(), Lock()
+        for pair in (locks, locks[::-1]):
+            thread = Thread(target=transfer, args=pair)
+            thread.start()
+            thread.join()
+    """
+    [finding] = project.write({"test_it.py": source}).pytest("--race").report["findings"]
+    assert "target (lock 2) while holding source (lock 1)" in finding["message"]
+    assert "target (lock 1) while holding source (lock 2)" in finding["message"]
+
+
 def test_what_was_not_checked_is_named(project):
     project.write(
         {

@@ -39,6 +39,40 @@ def test_races_in_fixtures(project):
     assert run.says("error, though test_it.py::test_excused did not fail: lost-update on Counter.hits")
 
 
+def test_a_marker_excuses_a_fixture_only_if_all_its_users_have_one(project):
+    source = """
+    import pytest
+    from shop import twice
+
+    @pytest.fixture(scope="module")
+    def warmed():
+        twice("hit")
+
+    @pytest.fixture(scope="session")
+    def server():
+        yield
+        twice("miss")
+
+    @pytest.mark.race_ignore
+    def test_first(warmed): pass
+    def test_real(warmed, server): pass
+    @pytest.mark.xfail
+    def test_last(): pass
+    """
+    run = project.write({"test_it.py": source}).pytest("--race")
+    assert (run.status, run.found()) == (
+        1,
+        [("test_real", "Counter.hits"), ("test_real", "Counter.misses")],
+    ), run
+    assert project.pytest("--race", "-k", "first").status == 0
+
+
+def test_a_race_in_a_hook_at_the_end(project):
+    hook = "from shop import twice\ndef pytest_sessionfinish(): twice('hit')"
+    run = project.write({"conftest.py": hook, "test_it.py": "def test_a(): pass"}).pytest("--race")
+    assert (run.status, run.found()) == (1, [("", "Counter.hits")]), run
+
+
 def test_a_race_at_import_fails_the_run_once_and_no_test(project):
     source = "from shop import twice\ntwice('hit')\ndef test_a(): pass\ndef test_b(): pass"
     run = project.write({"test_it.py": source}).pytest("--race", "-n2", plugins=["xdist"])

@@ -144,6 +144,46 @@ def test_coverage_sees_the_same_lines_and_branches(project):
     assert covered("--race") == plain
 
 
+@pytest.mark.parametrize("core", ["ctrace", "pytrace"])
+def test_the_lock_of_coverage_neither_orders_threads_nor_adds_schedules(project, core):
+    pytest.importorskip("pytest_cov")
+    source = """
+    import pytest
+    from shop import Counter, together, twice
+
+    def test_racy():
+        counter = Counter()
+        together(*[lambda: (counter.hit(), Counter())] * 2)
+
+    @pytest.mark.race_explore
+    def test_clean(): twice("hit_safely")
+    """
+    project.write({"test_it.py": source})
+    run = project.pytest("--race", "--cov=.", plugins=["pytest_cov"], COVERAGE_CORE=core)
+    assert run.found() == [("test_racy", "Counter.hits")], run
+    assert [(each["schedules"], each["exhaustive"]) for each in run.report["explorations"]] == [(2, True)]
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+def test_a_retry_that_drops_a_report_loses_no_finding(project, workers):
+    retrying = """
+    from _pytest.runner import runtestprotocol
+
+    def pytest_runtest_protocol(item, nextitem):
+        runtestprotocol(item, log=False, nextitem=nextitem)
+    """
+    source = """
+    from shop import twice
+    methods = ["hit", "hit_safely", "miss", "hit_safely"]
+    def test_first(): twice(methods.pop(0))
+    def test_last(): twice(methods.pop(0))
+    """
+    project.write({"conftest.py": retrying, "test_it.py": source})
+    run = project.pytest("--race", workers, plugins=["xdist"])
+    assert run.found() == [("test_first", "Counter.hits"), ("test_last", "Counter.misses")], run
+    assert run.says("error, though test_it.py::test_first did not fail")
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_processes_and_pickles(project):
     pytest.importorskip("cloudpickle")

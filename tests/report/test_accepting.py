@@ -38,6 +38,11 @@ def test_what_a_comment_covers(tmp_path, source, lines, kinds):
     assert (list(comment.covered), comment.kinds, bool(comment.fault)) == (lines, kinds, not kinds)
 
 
+def test_a_comment_at_the_end_of_a_block_does_not_reach_past_it(tmp_path):
+    (tmp_path / "a.py").write_text("def f():\n    pass\n    # racecheck: ignore\nb = 1\n")
+    assert [list(each.covered) for each in comments_in(str(tmp_path / "a.py"))] == [[]]
+
+
 def test_a_string_is_no_comment(tmp_path):
     (tmp_path / "a.py").write_text("b = '# racecheck: ignore'")
     assert comments_in(str(tmp_path / "a.py")) == ()
