@@ -11,7 +11,8 @@ from inspect import Parameter
 from typing import Any
 
 from racecheck.errors import UsageError
-from racecheck.state.arguments import Pool, Pools, Unsupported, drawn, given, hints_of, signature_of
+from racecheck.state.arguments import Pool, Pools, Unsupported, drawn, given
+from racecheck.state.inspecting import hints_of, signature_of
 from racecheck.state.scenario import Operation
 from racecheck.state.values import SCALARS, parts
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from racecheck.errors import UsageError
 from racecheck.instrument.session import instrumenter
-from racecheck.state.arguments import Pools, constants_of, given, signature_of
+from racecheck.state.arguments import Pools, given
+from racecheck.state.inspecting import constants_of, signature_of
 from racecheck.state.operations import Finder, Menu, can_clone, function_of, is_standard, members_of
 from racecheck.state.scenario import STATE, TARGETS, Call, Calls, Operation, Scenario
 from racecheck.state.values import reachable

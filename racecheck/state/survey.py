@@ -10,7 +10,8 @@ from random import Random
 
 from racecheck.errors import UsageError
 from racecheck.explore.events import SYNC, WRITE
-from racecheck.state.arguments import LARGEST_CONSTANT, Pool, given
+from racecheck.state.arguments import Pool, given
+from racecheck.state.inspecting import LARGEST_CONSTANT
 from racecheck.state.judging import Fault, Judge
 from racecheck.state.running import BLOCKED, Raised, Run
 from racecheck.state.scenario import Argument, Call, Calls, Operation, Scenario
