@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from hashlib import sha256
+from io import FileIO
 from os import access  # by name, since the running test may have mocked the file system
 from pathlib import Path
 from typing import Any
@@ -17,6 +21,7 @@ from racecheck.findings.model import SCHEDULE_KINDS, Finding
 
 VERSION = 1
 OUTSIDE_TESTS = "(outside any test)"
+UNLOCKED_LOCATIONS = 3  # A test with an error, and findings on so many, drives code that has no locks.
 
 _ITEM = re.compile(r"\[.*\]$", re.DOTALL)
 _LINE = re.compile(r"(?<=\.py):\d+")
@@ -32,6 +37,20 @@ def module_of(path: str) -> str:
         folder, name = os.path.split(folder)
         parts.append(name)
     return ".".join(reversed(parts))
+
+
+@cache
+def _edition_of(path: str) -> str:
+    """A module's name, and a digest of its source that blank lines and lines of comment do not change."""
+    with contextlib.suppress(OSError), FileIO(path) as file:
+        lines = (line.rstrip() for line in file.readall().removeprefix(b"\xef\xbb\xbf").splitlines())
+        code = b"\n".join(line for line in lines if line and not line.lstrip().startswith(b"#"))
+        return f"{module_of(path)}:{sha256(code).hexdigest()[:12]}"
+    return ""
+
+
+def _editions(finding: Finding) -> set[str]:
+    return {_edition_of(each.file) for each in finding.accesses}
 
 
 def steady_location(finding: Finding) -> str:
@@ -65,6 +84,10 @@ class Entry:
     def modules(self) -> set[str]:
         return {function.rpartition(":")[0] for function in self.functions}
 
+    @property
+    def is_race_error(self) -> bool:
+        return self.severity == "error" and self.kind not in SCHEDULE_KINDS
+
     def covers(self, other: Entry) -> bool:
         if self.location != other.location or not other.functions <= self.functions:
             return False
@@ -90,17 +113,27 @@ def _and_quiet(checked: Checked, seen: Iterable[Entry]) -> Checked:
     """Code without locks shows only some of its races in a run. While it shows an error, none is gone."""
     racing: dict[str, set[str]] = {}
     for each in seen:
-        if each.severity == "error" and each.kind not in SCHEDULE_KINDS:
+        if each.is_race_error:
             for test in each.tests:
                 racing.setdefault(test, set()).update(each.functions)
     return lambda entry, test: checked(entry, test) and not entry.functions <= racing.get(test, set())
 
 
 class Baseline:
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), editions: Mapping[str, Iterable[str]] = {}) -> None:
+        """`editions` gives, for each test, the state of the modules in which it had errors."""
         self._at: dict[str, list[Entry]] = {}
         for entry in entries:
             self._add(entry)
+        locations = Counter(
+            test for group in self._at.values() for test in {test for entry in group for test in entry.tests}
+        )
+        failing = {test for entry in self.entries if entry.is_race_error for test in entry.tests}
+        self._unlocked = {
+            test: set(modules) - {""}
+            for test, modules in editions.items()
+            if test in failing and locations[test] >= UNLOCKED_LOCATIONS
+        }
 
     @property
     def entries(self) -> list[Entry]:
@@ -119,7 +152,12 @@ class Baseline:
         return [entry for entry in self._at.get(seen.location, ()) if entry.covers(seen)]
 
     def accepts(self, finding: Finding) -> bool:
-        return bool(self._covering(Entry.of(finding)))
+        return bool(self._covering(Entry.of(finding))) or self._was_there_unseen(finding)
+
+    def _was_there_unseen(self, finding: Finding) -> bool:
+        """Code without locks shows other races in each run. They are not new until it is edited."""
+        unlocked = self._unlocked.get(finding.test or OUTSIDE_TESTS)
+        return bool(unlocked and finding.kind not in SCHEDULE_KINDS and _editions(finding) <= unlocked)
 
     def stale(self, findings: Iterable[Finding], checked: Checked) -> list[Entry]:
         """The entries that this run could have met and did not."""
@@ -131,7 +169,7 @@ class Baseline:
             if entry not in met and all(checked(entry, test) for test in entry.tests)
         ]
 
-    def updated(self, findings: Iterable[Finding], checked: Checked) -> Baseline:
+    def updated(self, findings: Sequence[Finding], checked: Checked) -> Baseline:
         """With `findings`, and without what was checked for and is gone. All else stays."""
         seen = [Entry.of(finding) for finding in findings]
         checked = _and_quiet(checked, seen)
@@ -141,7 +179,12 @@ class Baseline:
                 if entry.covers(each) or entry.touches(each):
                     tests[entry] |= each.tests
         kept = [replace(entry, tests=frozenset(left)) for entry, left in tests.items() if left]
-        return Baseline([*kept, *(each for each in seen if not self._covering(each))])
+        editions: dict[str, set[str]] = {}
+        for finding, each in zip(findings, seen, strict=True):
+            if each.is_race_error:
+                editions.setdefault(finding.test or OUTSIDE_TESTS, set()).update(_editions(finding))
+        new = [each for each in seen if not self._covering(each)]
+        return Baseline([*kept, *new], self._unlocked | editions)
 
     def to_text(self) -> str:
         entries = [
@@ -154,7 +197,9 @@ class Baseline:
             }
             for entry in self.entries
         ]
-        return json.dumps({"version": VERSION, "baseline": entries}, indent=2) + "\n"
+        unlocked = {test: sorted(modules) for test, modules in sorted(self._unlocked.items())}
+        content = {"version": VERSION, "baseline": entries} | ({"unlocked": unlocked} if unlocked else {})
+        return json.dumps(content, indent=2) + "\n"
 
 
 def read_baseline(path: Path) -> Baseline:
@@ -182,10 +227,18 @@ def read_baseline(path: Path) -> Baseline:
     for number, entry in enumerate(data["baseline"], 1):
         if key := _wrong_key(entry):
             raise refuse(f"entry {number} has no valid {key!r}")
-    return Baseline(
+    unlocked = data.get("unlocked", {})
+    if not isinstance(unlocked, dict) or not all(map(_is_text_list, unlocked.values())):
+        raise refuse("'unlocked' must give a list of modules for each test")
+    entries = [
         Entry(e["kind"], e["severity"], e["location"], frozenset(e["functions"]), frozenset(e["tests"]))
         for e in data["baseline"]
-    )
+    ]
+    return Baseline(entries, unlocked)
+
+
+def _is_text_list(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
 
 
 def _wrong_key(entry: Any) -> str | None:
@@ -194,6 +247,6 @@ def _wrong_key(entry: Any) -> str | None:
         if not isinstance(fields.get(key), str):
             return key
     for key in ("functions", "tests"):
-        if not isinstance(fields.get(key), list) or not all(isinstance(each, str) for each in fields[key]):
+        if not _is_text_list(fields.get(key)):
             return key
     return None

@@ -59,3 +59,27 @@ def test_each_access_has_its_line_stack_and_locks(finding):
 
 def test_it_says_where_the_thread_was_started(finding):
     assert side(finding, "worker")["thread_started"][0]["line"] == 21
+
+
+def test_whoever_finds_an_object_follows_its_init_however_it_is_raced_on(tmp_path):
+    program = """
+    import threading, time
+
+    class Tally:
+        def __init__(self):
+            self.count = 0
+
+    def add_two():
+        while not box:
+            time.sleep(0.001)
+        for _ in range(2):
+            box["tally"].count += 1
+
+    box = {}
+    for _ in range(2):
+        threading.Thread(target=add_two).start()
+    box["tally"] = Tally()
+    """
+    report = Project(tmp_path).write({"program.py": program}).racecheck("run", "--json", "program.py").report
+    errors = [each for each in report["findings"] if each["severity"] == "error"]
+    assert {access["function"] for each in errors for access in each["accesses"]} == {"add_two"}

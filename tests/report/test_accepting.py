@@ -142,6 +142,27 @@ def test_a_rare_race_stays_while_its_functions_still_race():
     assert [entry.location for entry in kept] == ["Counter.rare", "Counter.hits"]
 
 
+@pytest.mark.parametrize(
+    ("locations", "source", "test", "accepted"),
+    [
+        (3, "a = 1\n", "t.py::test", True),
+        (3, "\ufeff# moved\r\n\r\na = 1\r\n", "t.py::test", True),
+        (3, "a = 2\n", "t.py::test", False),
+        (3, "a = 1\n", "t.py::other", False),
+        (2, "a = 1\n", "t.py::test", False),
+    ],
+)
+def test_another_race_of_unlocked_code_is_new_only_after_an_edit(tmp_path, locations, source, test, accepted):
+    before, after = tmp_path / "before/shop.py", tmp_path / "after/shop.py"
+    for path, text in ((before, "a = 1\n"), (after, source)):
+        path.parent.mkdir()
+        path.write_bytes(text.encode())
+    findings = [race(file=str(before), location=f"Counter.field{n}") for n in range(locations)]
+    (tmp_path / "b.json").write_text(Baseline().updated(findings, lambda *_: True).to_text())
+    unseen = race("rare", "rare", file=str(after), location="Counter.rare", test=test)
+    assert read_baseline(tmp_path / "b.json").accepts(unseen) == accepted
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_version_1_still_opens(tmp_path, encoding):
     (tmp_path / "b.json").write_text(STORED.read_text(), encoding=encoding, newline="\r\n")
@@ -159,6 +180,7 @@ def test_version_1_still_opens(tmp_path, encoding):
         ('{"version": 2}', "needs a newer racecheck"),
         ('{"version": 1, "findings": []}', "it is a report, not a baseline"),
         ("[]", "racecheck did not write it"),
+        ('{"version": 1, "baseline": [], "unlocked": {"t": 3}}', "'unlocked' must give a list"),
         ('{"version": 1, "baseline": [{"kind": "deadlock"}]}', "entry 1 has no valid 'severity'"),
     ],
 )

@@ -9,7 +9,7 @@
 #include "core.h"
 
 #define READ_TAGS (FEEDS | RETURNED | CHECKS | PICKS | DEREFERENCES | FILLS | ITERATES)
-#define WRITE_TAGS (UPDATES | HANDED | RELAYS | CHECKS | PICKS | CLEARS | EMPTIES)
+#define WRITE_TAGS (UPDATES | HANDED | RELAYS | CHECKS | PICKS | CLEARS | EMPTIES | FRESH)
 #define MAY_BE_DEPENDED_ON (FEEDS | RETURNED)
 #define MAY_DEPEND (UPDATES | HANDED | RELAYS)
 #define MAX_RACES 16
@@ -84,7 +84,8 @@ static Py_NO_INLINE void resolve_suspicion(Check *check, uint64_t key)
 static Py_NO_INLINE void judge(Check *check, Cell *cell, const Record *earlier, bool one_location)
 {
     bool softly_ordered = earlier->time <= known(check->thread->clock, earlier->slot).soft;
-    if ((softly_ordered && check->soft_edges_count && !cell->raced) || in_finished_import(earlier->slot, earlier->time))
+    bool made_it = earlier->tags & FRESH && check->access->sort != AN_ITEM; /* No later race can undo that order. */
+    if ((softly_ordered && check->soft_edges_count && (made_it || !cell->raced)) || in_finished_import(earlier->slot, earlier->time))
         return;
     const Record *later = &check->record;
     check->repeatable = false;
@@ -177,7 +178,7 @@ static inline void check_and_record(Check *check, Cell *cell, int extent)
             read_before |= own;
             continue;
         }
-        else if (writes && !is_header && !(earlier->tags & ~FEEDS) && !(earlier->extent & REMOVES))
+        else if (writes && !is_header && !(earlier->tags & ~(FEEDS | FRESH)) && !(earlier->extent & REMOVES))
             continue; /* Whatever races with it races with this write, and no less harmfully. */
         records[kept++] = *earlier;
     }

@@ -121,6 +121,9 @@ static void search_iterable(PyObject *iterable, Sources *sources, int depth)
 {
     PyTypeObject *type = Py_TYPE(iterable);
     Search search = {sources, depth, false};
+    if (RELAXED(observing) && PyIter_Check(iterable) && Py_REFCNT(iterable) > 1 &&
+        PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) && sources->cursor_count < MAX_SOURCES)
+        sources->cursors[sources->cursor_count++] = Py_NewRef(iterable);
     if (family_of(iterable)) {
         search.keys_only = PyDict_Check(iterable);
         if (is_native(iterable, ITER))
@@ -140,7 +143,7 @@ static void search_iterable(PyObject *iterable, Sources *sources, int depth)
 
 void find_sources(PyObject *iterable, Sources *sources)
 {
-    sources->count = 0;
+    sources->count = sources->cursor_count = 0;
     sources->calls_back = false;
     search_iterable(iterable, sources, 0);
 }
@@ -150,6 +153,10 @@ void release_sources(Sources *sources)
     while (sources->count) {
         sources->count--;
         Py_DECREF(sources->of[sources->count]);
+    }
+    while (sources->cursor_count) {
+        sources->cursor_count--;
+        Py_DECREF(sources->cursors[sources->cursor_count]);
     }
 }
 
@@ -184,9 +191,15 @@ int read_through(Site *site, PyObject *iterable, int effect, bool values_too)
 {
     Sources sources;
     find_sources(iterable, &sources);
+    /* `read_argument` has announced such an iterator itself. */
+    PyObject *announced = effect == ITERATE && !is_one_of(Py_TYPE(iterable), view_types) ? iterable : NULL;
     if (sources.calls_back && effect == READ_ALL)
         effect = ITERATE;
-    int status = notify_sources(site, &sources, effect);
+    int status = 0;
+    for (int index = 0; status == 0 && index < sources.cursor_count; index++)
+        if (sources.cursors[index] != announced)
+            status = notify(site, sources.cursors[index], NULL, OPAQUE_CALL);
+    status = status < 0 ? status : notify_sources(site, &sources, effect);
     for (int index = 0; status == 0 && index < sources.count; index++) {
         bool keys_only = sources.keys_only[index] && !(values_too && sources.of[index] == iterable);
         record_read(site, sources.of[index], effect, keys_only, NULL);

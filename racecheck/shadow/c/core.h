@@ -385,7 +385,12 @@ typedef struct Action {
 } Action;
 
 #define MAX_SOURCES 4
-typedef struct { int count; bool calls_back; PyObject *of[MAX_SOURCES]; bool keys_only[MAX_SOURCES]; } Sources;
+typedef struct {
+    int count, cursor_count;
+    bool calls_back, keys_only[MAX_SOURCES];
+    PyObject *of[MAX_SOURCES];
+    PyObject *cursors[MAX_SOURCES]; /* For observers only: the iterators that another thread may hold too. */
+} Sources;
 
 extern PyObject *container_types, *view_types, *adapter_types, *queue_types;
 int containers_init(void);

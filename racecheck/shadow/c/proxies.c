@@ -253,6 +253,9 @@ typedef struct {
 
 static int notify_step(Stepper *stepper)
 {
+    for (int index = 0; index < stepper->sources.cursor_count; index++)
+        if (notify(stepper->site, stepper->sources.cursors[index], NULL, OPAQUE_CALL) < 0)
+            return -1;
     for (int index = 0; index < stepper->sources.count; index++)
         if (notify(stepper->site, stepper->sources.of[index], NULL, ITERATE) < 0)
             return -1;
@@ -270,7 +273,7 @@ PyObject *new_stepper(Site *site, PyObject *iterable)
 {
     Sources sources;
     find_sources(iterable, &sources);
-    if (!sources.count)
+    if (!sources.count && !sources.cursor_count)
         return Py_NewRef(iterable);
     Stepper *stepper = PyObject_GC_New(Stepper, &StepperType);
     if (!stepper) {
@@ -316,7 +319,7 @@ static PyObject *stepper_next(Stepper *stepper)
 {
     if (RELAXED(observing) && notify_step(stepper) < 0)
         return NULL;
-    if (RELAXED(recording))
+    if (RELAXED(recording) && stepper->sources.count)
         look_ahead(stepper);
     PyObject *item = Py_TYPE(stepper->iterator)->tp_iternext(stepper->iterator);
     if (RELAXED(recording))
@@ -331,6 +334,8 @@ static int stepper_traverse(Stepper *stepper, visitproc visit, void *arg)
     Py_VISIT(stepper->iterator);
     for (int index = 0; index < stepper->sources.count; index++)
         Py_VISIT(stepper->sources.of[index]);
+    for (int index = 0; index < stepper->sources.cursor_count; index++)
+        Py_VISIT(stepper->sources.cursors[index]);
     return 0;
 }
 

@@ -105,6 +105,13 @@ static PyObject *call_hook(Site *site, PyObject *callable)
     return Py_NewRef(callable);
 }
 
+/* An observer hears of an item of an array or a memory view, though not which. */
+static PyObject *other_item_hook(Site *site, PyObject *object)
+{
+    bool is_buffer = RELAXED(observing) && PyObject_CheckBuffer(object) && !is_immutable(object) && !family_of(object);
+    return is_buffer && notify(site, object, NULL, OPAQUE_CALL) < 0 ? NULL : Py_NewRef(object);
+}
+
 static PyObject *read_hook(Site *site, PyObject *object, int effect, bool values_too)
 {
     return read_through(site, object, effect, values_too) < 0 ? NULL : Py_NewRef(object);
@@ -151,9 +158,9 @@ static PyObject *site_hook(Site *site, PyObject *operand)
     case HOOK_CALL:
         return call_hook(site, operand);
     case HOOK_LOAD_ITEM:
-        return family_of(operand) && is_native(operand, GETITEM) ? new_proxy(site, operand) : Py_NewRef(operand);
+        return family_of(operand) && is_native(operand, GETITEM) ? new_proxy(site, operand) : other_item_hook(site, operand);
     case HOOK_STORE_ITEM: case HOOK_AUGMENT_ITEM:
-        return family_of(operand) ? new_proxy(site, operand) : Py_NewRef(operand);
+        return family_of(operand) ? new_proxy(site, operand) : other_item_hook(site, operand);
     case HOOK_CONTAINS:
         if (!family_of(operand))
             return read_hook(site, operand, READ_ALL, false);
