@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BENCH_PYTHON ?= $(shell command -v python3.14 || echo .venv-conda/bin/python)
 SOURCES := pyproject.toml setup.py $(wildcard racecheck/shadow/c/* racecheck/explore/*.c)
 DEMO := $(BIN)/python -m pytest -q --race --race-include cachetools examples/lru_cache
 
@@ -37,19 +38,22 @@ sanitize: $(VENV)/installed
 	  && LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 	     $(abspath $(BIN))/python -m pytest -q --capture=sys tests/shadow tests/races tests/sync tests/instrument tests/explore
 
-# All three peers install on Python 3.14: make bench PYTHON=python3.14 VENV=.venv-3.14
-bench: $(VENV)/installed
-	$(BIN)/python benchmarks/race_overhead.py speed
-	$(BIN)/python benchmarks/race_overhead.py peer
-	$(BIN)/python benchmarks/explore_speed.py
-	$(BIN)/python benchmarks/explore_shards.py
+# The three peers install together only on Python 3.14 with the GIL.
+bench:
+	command -v $(BENCH_PYTHON) || micromamba create -y -q -p $(CURDIR)/.venv-conda -c conda-forge 'python=3.14=*_cp314' \
+	  || { echo "make bench needs python3.14, or micromamba to fetch it"; exit 2; }
+	$(MAKE) .venv-bench/installed VENV=.venv-bench PYTHON=$(BENCH_PYTHON)
+	.venv-bench/bin/python benchmarks/race_overhead.py speed
+	.venv-bench/bin/python benchmarks/race_overhead.py peer
+	.venv-bench/bin/python benchmarks/explore_speed.py
+	.venv-bench/bin/python benchmarks/explore_shards.py
 
 dist: $(VENV)/installed
 	$(BIN)/python -m pip install -q build
 	$(BIN)/python -m build
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) .venv-bench .venv-conda build dist *.egg-info
 	find racecheck -name '*.so' -delete
 
 $(VENV)/installed: $(SOURCES)
