@@ -2,8 +2,7 @@
 
     python tests/conformance/cpython.py [--observe] [--work DIR] [test_MODULE ...]
 
-The Python that runs this needs its `test` package. The exit status is 1 if an outcome differs and
-`cpython_differences.txt` does not give a reason for it.
+The Python that runs this needs its `test` package. The exit status is 1 if an outcome differs.
 """
 
 import argparse
@@ -16,7 +15,6 @@ import subprocess
 import sys
 import tempfile
 import unittest
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 GROUPS = {
@@ -91,11 +89,6 @@ def outcomes_of(name, mode, work):
     return json.loads(output.read_text()) if output.exists() else {}
 
 
-def known_differences():
-    lines = Path(__file__).with_name("cpython_differences.txt").read_text().splitlines()
-    return [line for line in lines if line and not line.startswith("#")]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("modules", nargs="*", metavar="test_MODULE")
@@ -110,7 +103,7 @@ def main():
         parser.error("this Python was installed without its `test` package")
     work = options.work.resolve() / sys.version.split()[0]
     work.mkdir(parents=True, exist_ok=True)
-    patterns, same, listed, unexplained = known_differences(), 0, 0, 0
+    same = different = 0
     for name in options.modules or MODULES:
         if not importlib.util.find_spec(f"test.{name}"):
             print(f"this Python has no {name}")
@@ -118,16 +111,14 @@ def main():
         plain = outcomes_of(name, "plain", work)
         hooked = outcomes_of(name, "observed" if options.observe else "recorded", work)
         differing = [test for test in {**plain, **hooked} if plain.get(test) != hooked.get(test)]
-        news = [test for test in differing if not any(fnmatchcase(test, each) for each in patterns)]
         if not (plain and hooked):
-            news = [f"{name} did not finish"]
+            differing = [f"{name} did not finish"]
         same += sum(hooked.get(test) == outcome == "passed" for test, outcome in plain.items())
-        listed += len(set(differing) - set(news)) if hooked else 0
-        unexplained += len(news)
-        for test in news:
+        different += len(differing)
+        for test in differing:
             print(f"differs: {test}", flush=True)
-    print(f"{same} pass both ways, {listed} differ as listed, {unexplained} differ otherwise; logs in {work}")
-    return 1 if unexplained else 0
+    print(f"{same} pass both ways, {different} differ; logs in {work}")
+    return 1 if different else 0
 
 
 if __name__ == "__main__":
