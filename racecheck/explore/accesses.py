@@ -11,6 +11,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
+from itertools import count
 from queue import SimpleQueue
 from struct import Struct
 from types import CodeType, FrameType
@@ -40,6 +41,7 @@ keep_builtins(globals())
 SMALL_INDEX = 1 << 16
 MOST_STRIPES = 256
 MOST_PLACES = 200_000
+FIRST_GLIMPSE = 1 << 40
 
 places: dict[object, int] = {}
 """By site, or by verb and calling code."""
@@ -90,6 +92,10 @@ class Numbering:
     def __init__(self) -> None:
         self.numbers: dict[int, int] = {}
         self.count = 0
+        self.renumbered: dict[int, int] = {}
+        """The numbers of objects that were glimpsed before they took part in a step."""
+        self._glimpsed: dict[int, int] = {}
+        self._glimpses = count(FIRST_GLIMPSE)
         self._keys: dict[object, int] = {}
         self._weak: dict[int, tuple[int, int, object]] = {}
         self._strong: list[object] = []
@@ -112,12 +118,32 @@ class Numbering:
             if alias:
                 self.numbers[alias] = number
         self.numbers[id(target)] = number
-        if kind.__weakrefoffset__:
+        glimpsed = self._glimpsed.pop(id(target), 0)
+        if glimpsed:
+            self.renumbered[glimpsed] = number
+        if not glimpsed or kind.__weakrefoffset__:
+            self._hold(target, alias)
+        return number
+
+    def add_weakly(self, target: object) -> None:
+        """Before a step that would keep `target` alive, though it must close when it is dropped."""
+        if id(target) not in self.numbers:
+            self.add(target)
+
+    def glimpse(self, target: object) -> int:
+        """A number that leaves those of the steps as they are, since a library's first call may differ."""
+        number = self.numbers.get(id(target)) or self._glimpsed.get(id(target))
+        if not number:
+            number = self._glimpsed[id(target)] = next(self._glimpses)
+            self._hold(target, 0)
+        return number
+
+    def _hold(self, target: object, alias: int) -> None:
+        if type(target).__weakrefoffset__:
             watcher = ref(target, self._forget)
             self._weak[id(watcher)] = (id(target), alias, watcher)
         else:
             self._strong.append(target)
-        return number
 
     def add_plain(self, target: object) -> int:
         """For locks, queues and tasks, whose lifetime no program looks at."""
@@ -130,6 +156,7 @@ class Numbering:
     def _forget(self, watcher: object) -> None:
         for address in self._weak.pop(id(watcher), (0, 0))[:2]:
             self.numbers.pop(address, None)
+            self._glimpsed.pop(address, None)
 
     def let_go(self) -> None:
         """Drop the objects that only this table keeps alive."""
@@ -140,9 +167,11 @@ class Numbering:
                 self._strong.append(target)
             else:
                 self.numbers.pop(id(target), None)
+                self._glimpsed.pop(id(target), None)
 
     def clear(self) -> None:
         self.numbers.clear()
+        self._glimpsed.clear()
         self._weak.clear()
         self._strong.clear()
 

@@ -11,17 +11,30 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from types import TracebackType
 from typing import Any, ClassVar, Self
 
 from racecheck.errors import UsageError
 from racecheck.explore import _native
 from racecheck.explore.journal import Journal
-from racecheck.explore.primitives import clocks, delegates, futures, locks, outside, pools, queues, threads
+from racecheck.explore.primitives import (
+    clocks,
+    delegates,
+    futures,
+    locks,
+    outside,
+    pools,
+    queues,
+    signals,
+    threads,
+)
 from racecheck.explore.primitives.hooks import Hooks, active
-from racecheck.explore.runtime import Listener, Runtime
+from racecheck.explore.record import Listener
+from racecheck.explore.runtime import Runtime
 from racecheck.explore.strategies.base import Strategy
 from racecheck.explore.tasks import OFF, Abort
+from racecheck.explore.unseen import CallWatch, Unseen
 from racecheck.explore.watchdog import Watchdog
 from racecheck.shadow import _core
 from racecheck.unmocked import keep_builtins
@@ -37,7 +50,7 @@ class Control:
 
     With `reset`, what a schedule wrote to older objects is undone before the next begins. `skip` is the
     time that one schedule may skip while a thread could still run. `interrupts` end a search rather
-    than fail a schedule.
+    than fail a schedule. With `whole_signals`, semaphores and events have steps of their own.
     """
 
     current: ClassVar[Control | None] = None
@@ -49,12 +62,19 @@ class Control:
         skip: float = DEFAULT_SKIP,
         seed: int = 0,
         interrupts: tuple[type[BaseException], ...] = (),
+        whole_signals: bool = False,
     ) -> None:
         self.reset = reset
         self.skip = skip
         self.seed = seed
         self.interrupts: tuple[type[BaseException], ...] = (KeyboardInterrupt, *interrupts)
+        self.whole_signals, self.used_signals = whole_signals, False
+        self.patience_seconds = inf
+        """The CPU time after which a schedule that is getting somewhere is too long to control."""
+        self.exposed: set[int] = set()
+        """Places at which a switch may matter, though no steps conflict there."""
         self.journal = Journal()
+        self.call_watch = CallWatch(self.journal.cached_codes)
         self.task_ids: dict[tuple[int, int], int] = {}
         self.runtime: Runtime | None = None
         self.interrupt: BaseException | None = None
@@ -80,6 +100,8 @@ class Control:
             if not outer:
                 for primitive in (locks, queues, threads, futures, pools, delegates, clocks, outside):
                     primitive.install(self._hooks)
+                if self.whole_signals:
+                    signals.install(self._hooks)
             _native.track_ages(self.reset)
         except BaseException:
             self.__exit__(None, None, None)
@@ -99,6 +121,7 @@ class Control:
         finally:
             _core.observe(None)
             _native.track_ages(False)
+            self.call_watch.stop()
             self.watchdog.stop()
             self._hooks.remove()
             if self.random_state:
@@ -120,8 +143,13 @@ class Control:
         runtime.call(body)
         return self.end(runtime, cleanup)
 
-    def begin(self, strategy: Strategy, listener: Listener | None = None, dormant: bool = False) -> Runtime:
-        """Start a schedule, whose parts then run through `Runtime.call`. `end` must follow."""
+    def begin(
+        self, strategy: Strategy, listener: Listener | None = None, dormant: bool = False, wary: bool = False
+    ) -> Runtime:
+        """Start a schedule, whose parts then run through `Runtime.call`. `end` must follow.
+
+        A `wary` one looks out for races in code that takes no steps, and names them among its limits.
+        """
         if self.interrupt:
             raise self.interrupt
         self.restore()
@@ -132,6 +160,8 @@ class Control:
         for first, owner in enumerate(_NAMERS):
             owner._counter = itertools.count(first).__next__
         self.runtime = active.runtime = Runtime(self, strategy, dormant, listener)
+        if wary:
+            self.runtime.unseen = Unseen(self.runtime)
         return self.runtime
 
     def end(self, runtime: Runtime, cleanup: Callable[[], object] | None = None) -> Runtime:
@@ -144,10 +174,18 @@ class Control:
             runtime.failure, runtime.escape = None, f"it depends on {helper}, older than the test"
         elif _native.last_stranger() and (names := older_threads()):
             runtime.limit(f"threads older than the test ran uncontrolled: {', '.join(names)}")
+        if self.journal.used_up:
+            runtime.limit(
+                f"it advances {self.journal.used_up}, which is older than the test and is not reset"
+            )
+        unseen, runtime.unseen = runtime.unseen, None
+        if unseen and not (runtime.failure or runtime.escape):
+            unseen.judge()
         return runtime
 
     def _close(self, runtime: Runtime) -> None:
         runtime.finish()
+        self.call_watch.end()
         _native.set_level(OFF)
         _core.observe(None)
         self._left_threads = runtime.killed > 0

@@ -32,6 +32,8 @@ LAST_RESORT = 1 << 12  # ran only because nothing else could
 ITERATES = 1 << 13  # one step of a loop over a container
 
 WRITE_ALL = WRITE | RESIZES
+# An event's flag is to its lock as a size to a container: only the steps that are marked so change it.
+READS_FLAG, WRITES_FLAG = SYNC | SIZE_ONLY | AVAILABLE, SYNC | WRITE_ALL
 CLOCK = READS_CLOCK | MOVES_CLOCK
 BEYOND_OBJECT = ON_CLASS | MOVES_CLOCK | LAST_RESORT
 

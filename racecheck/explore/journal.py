@@ -11,7 +11,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from types import CellType, FrameType, GetSetDescriptorType, MemberDescriptorType
+from types import (
+    CellType,
+    FrameType,
+    GeneratorType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 from racecheck.explore import _native
@@ -40,6 +47,8 @@ class Journal:
         self._caches: list[SavedCache] | None = None
         self.cached_codes: set[int] = set()
         """The ids of the code objects behind the caches."""
+        self.used_up = ""
+        """An older iterator that was advanced, and cannot be put back."""
 
     def __bool__(self) -> bool:
         return bool(self._entries)
@@ -56,6 +65,8 @@ class Journal:
             save = _save_item
         else:
             self.save(target, _save_whole)
+            if id(target) not in self._saved and _is_cursor(kind):
+                self.used_up = self.used_up or _name_of_iterator(target)
             return
         if (id(target), key) not in self._saved:
             self._saved.add((id(target), key))
@@ -106,6 +117,18 @@ class Journal:
         self.restore()
         for redo in self._first_outcome or ():
             redo()
+
+
+def _is_cursor(kind: type) -> bool:
+    """An iterator class in Python keeps its place in attributes, and a file is outside the process."""
+    in_c = type(getattr(kind, "__next__", None)) is WrapperDescriptorType
+    return in_c and not hasattr(kind, "fileno")
+
+
+def _name_of_iterator(iterator: object) -> str:
+    if type(iterator) is GeneratorType:
+        return f"the generator {iterator.__qualname__}"
+    return f"an iterator ({type(iterator).__name__})"
 
 
 def _save_item(target: dict[Any, Any], key: object) -> Undo:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from greenlet import getcurrent, greenlet
 
-from racecheck.explore import _native
+from racecheck.explore import _native, turns
 from racecheck.explore.events import BEGIN, BLOCKING, END, MAY_EXPIRE, MOVES_CLOCK, SYNC, WRITE
 from racecheck.explore.primitives.locks import force_open
 from racecheck.explore.tasks import CONCURRENT, SOLO, Task
@@ -45,13 +45,22 @@ def spawn(
     if runtime.closing:
         runtime.abandon(parent)
     if runtime.level != CONCURRENT:
+        if runtime.unseen:
+            runtime.control.call_watch.begin(runtime)
         runtime.set_level(CONCURRENT)
-    runtime.step("start", None, SYNC, frame)
+    if thread is None:
+        runtime.step("start", None, SYNC, frame)
+    else:
+        started = vars(thread)["_started"]
+        runtime.step("start", started, SYNC | WRITE, frame)
+        if started._flag:
+            raise RuntimeError("threads can only be started once")
     ids = runtime.control.task_ids
     parent.children += 1
     parent.quiet, parent.anchor = 0, -1
     number = len(runtime.tasks)
     task = Task(ids.setdefault((parent.id, parent.children), len(ids) + 1), number, FIRST_IDENT + 64 * number)
+    task.starter = parent
     task.thread, task.daemon = thread, thread is None or thread.daemon
     task.runner = greenlet(_run, runtime.main.runner)
     # A greenlet's stack grows from where it is first entered, so that must be here and not in a sibling.
@@ -88,14 +97,14 @@ def _run(runtime: Runtime, task: Task, function: Callable[[], object], starter: 
                 runtime.choose(task)
             runtime.record(task, END, number, SYNC | WRITE, "end", None)
             _retire(runtime, task)
-            chosen = runtime.pick(task)
+            chosen = turns.pick(runtime, task)
     except BaseException as error:
         runtime.record_exception(task, error)
     if not task.done:
         _retire(runtime, task)
     if chosen is None:
         runtime.closing, chosen = True, runtime.main
-    runtime.hand_over(task, chosen)
+    turns.hand_over(runtime, task, chosen)
     # A finished greenlet passes control to its parent.
     task.runner.parent = chosen.runner
 
@@ -133,7 +142,7 @@ def unwind(runtime: Runtime, task: Task) -> None:
         _immortals.append(task.runner)
         _retire(runtime, task)
     if task.done or not runtime.killed:
-        runtime.hand_over(task, runtime.main)
+        turns.hand_over(runtime, task, runtime.main)
         runtime.main.runner.switch()
     runtime.next_stop = len(runtime.trace) + STEPS_TO_UNWIND
 
@@ -153,7 +162,7 @@ def stop_others(runtime: Runtime) -> None:
         task = runtime.live[-1]
         runtime.killed += 1
         runtime.next_stop = len(runtime.trace) + STEPS_TO_UNWIND
-        runtime.hand_over(runtime.main, task)
+        turns.hand_over(runtime, runtime.main, task)
         task.runner.switch()
     for lock, holder in list(runtime.holders.values()):
         if holder is not runtime.main:

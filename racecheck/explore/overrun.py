@@ -27,7 +27,8 @@ class Overrun:
     _began = 0.0
     _watched_from = 0
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = min(seconds, MOST_SECONDS)
         self._anchors: dict[Task, object] = {}
         self._looping: set[Task] = set()
 
@@ -41,7 +42,7 @@ class Overrun:
             only_daemons = all(each.daemon or each.wait for each in runtime.live)
             if index - runtime.idle_mark >= (QUANTUM if only_daemons else MOST_STEPS):
                 runtime.cut_off("a thread was still running long after the test had returned")
-        elif index >= MOST_STEPS or time.process_time() - self._began >= MOST_SECONDS:
+        elif index >= MOST_STEPS or time.process_time() - self._began >= self._seconds:
             self._watched_from = self.next_check = index
 
     def _watch(self, runtime: Runtime, task: Task, index: int) -> None:
@@ -54,11 +55,19 @@ class Overrun:
             self._looping.add(task)
         if index - self._watched_from < STEPS_WATCHED:
             return
-        runtime.closing = True
+        is_looping = self._looping == self._anchors.keys()
         long_enough = index >= MOST_STEPS or runtime.idle_jumps >= MOST_IDLE_JUMPS
-        if long_enough and self._looping == self._anchors.keys():
+        is_early = self._seconds < MOST_SECONDS and index < MOST_STEPS
+        if is_looping and is_early:
+            # It might never end on real threads either, so it gets the time that a verdict needs.
+            self._seconds, self._watched_from, self._anchors, self._looping = MOST_SECONDS, 0, {}, set()
+            return
+        runtime.closing = True
+        if long_enough and is_looping:
             for each in self._looping:
                 each.wait = Wait("loop", None, never)
             runtime.stuck(failures.stuck(runtime, "livelock"))
         else:
             runtime.escape = f"it is too long to control: it had not ended after {index:,} steps"
+            if is_early:
+                runtime.escape += f" and {self._seconds:g} s (a larger budget allows up to {MOST_SECONDS:g})"

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from math import inf
 from types import FrameType, GeneratorType
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from greenlet import getcurrent
 
@@ -35,10 +35,10 @@ from racecheck.explore.events import (
     READS_CLOCK,
     SYNC,
     WRITE,
-    Event,
     Key,
 )
 from racecheck.explore.overrun import Overrun
+from racecheck.explore.record import Listener, Record
 from racecheck.explore.tasks import (
     CONCURRENT,
     DORMANT,
@@ -59,6 +59,7 @@ from racecheck.unmocked import keep_builtins
 if TYPE_CHECKING:
     from racecheck.explore.control import Control
     from racecheck.explore.strategies.base import Strategy
+    from racecheck.explore.unseen import Unseen
 
 keep_builtins(globals())
 
@@ -69,25 +70,9 @@ _CLOCK_SLACK = 1e-3  # so that a timeout of exactly the whole allowance does not
 _getframe = sys._getframe
 
 
-class Listener(Protocol):
-    """Sees a schedule as it runs. Steps are reported just before they take effect."""
-
-    def access(self, task: Task, site: _core.Site | None, target: Any, key: Any, effect: int) -> None: ...
-    def sync(self, task: Task, verb: str, target: Any, succeeded: bool) -> None: ...
-    def switch(self, task: Task, chosen: Task, default: Task) -> None: ...
-
-
-class Runtime:
-    # How it ended: at most one of these is set.
-    failure: Failure | None = None
-    escape: str | None = None
-    interrupt: BaseException | None = None
-
+class Runtime(Record):
     closing = False
     cleaning_up = False
-    killed = 0
-    length = 0
-    """How many steps it had taken when it began to close."""
     unjoined = 0
     timed_waits = 0
     idle_jumps = 0
@@ -98,15 +83,13 @@ class Runtime:
     skip_from = 0.0
     returned_at = inf
     seeded = False
-    blocked_on_stranger = False
-    uncontrolled = False
-    """The test went on to its end on real threads."""
-    outside_call: str | None = None
     collects_garbage = False
+    unseen: Unseen | None = None
 
     def __init__(
         self, control: Control, strategy: Strategy, dormant: bool, listener: Listener | None
     ) -> None:
+        super().__init__()
         self.control = control
         self.strategy = strategy
         self.listener = listener
@@ -118,25 +101,17 @@ class Runtime:
         self.by_thread: dict[tuple[int, int | None], Task] = {}
         self.clock_origins: dict[object, float] = {}
         self.holders: dict[int, tuple[Any, Task]] = {}
-        self.trace: list[Event] = []
-        self.causes: dict[int, int] = {}
-        """For a step that another thread's step made possible, the index of that one."""
-        self.unfinished: list[Event] = []
-        """The steps that threads were blocked on when the schedule ended."""
-        self.deviations: list[tuple[int, Task, int, Task, bool]] = []
-        """Each choice against the default: (index, task, its place, chosen, whether it preempted)."""
-        self.limits: list[str] = []
         self.generating: set[int] = set()
-        self.exposed: set[int] = set()
+        self.exposed = control.exposed
         self._cached_codes = control.journal.cached_codes
         self.objects = Numbering()
         self._numbers = self.objects.numbers
         self._observer = _native.observer(control.journal.before_write, self.access, _READ_EFFECTS)
-        self._turn_ends = turns.QUANTUM
-        self._overrun = Overrun()
+        self.turn_ends = turns.QUANTUM
+        self.overrun = Overrun(control.patience_seconds)
         strategy.begin()
         self.stops = strategy.stops
-        self.next_stop = min(strategy.next_stop, self._turn_ends)
+        self.next_stop = min(strategy.next_stop, self.turn_ends)
 
     # Running the test.
 
@@ -211,11 +186,6 @@ class Runtime:
             if task.wait
         )
 
-    def limit(self, reason: str) -> None:
-        """Record why a search that includes this schedule cannot be exhaustive."""
-        if reason not in self.limits:
-            self.limits.append(reason)
-
     def cut_off(self, reason: str) -> None:
         self.limit(reason)
         self.closing = True
@@ -250,14 +220,17 @@ class Runtime:
     # Steps.
 
     def access(self, site: _core.Site | None, target: Any, key: Any, effect: int) -> None:
-        if effect == _OPAQUE_CALL and issubclass(type(target), NOT_OPAQUE):
+        if effect == _OPAQUE_CALL and (key is None or issubclass(type(target), NOT_OPAQUE)):
+            if key is None and site:
+                midway.use_without_a_call(self, site, target, _getframe(1))
             return
         task, trace = self.current, self.trace
         place = places.get(site) or place_of_site(site, _getframe(1))
         if task.quiet >= task.spin_check or place == task.anchor:
             midway.look_closer(self, task, place, _getframe(1), target)
         if self._cached_codes and id(_getframe(1).f_code) in self._cached_codes:
-            midway.misses_cache(self, place, _getframe(1))
+            self.exposed.add(place)
+            midway.misses_cache(self, _getframe(1))
         number = self._numbers.get(id(target)) or self.objects.add(target)
         event_key: Key = key if effect <= _LAST_ATTRIBUTE_EFFECT else self.objects.key(target, key, effect)
         if site is None and not (key is None or type(key) is str):
@@ -278,14 +251,15 @@ class Runtime:
                 and task.inside is not target
                 and (effect == _SORT or type(target) is GeneratorType)
             ):
-                task.inside, task.spin_check = target, 0
+                task.go_inside(target)
         else:
             task.quiet += 1
         if self.listener:
             self.listener.access(task, site, target, key, effect)
         if task.inside is target and type(target) is GeneratorType:
-            midway.enter_generator(self, target, key, _getframe(1))
-            task.inside, task.spin_check = target, 0
+            if key in ("next", "send", "__next__"):
+                midway.enter_generator(self, target, _getframe(1))
+            task.go_inside(target)
 
     def record(
         self,
@@ -399,52 +373,13 @@ class Runtime:
             self.choose(task)
             self.record(task, place, 0, SYNC, verb, label)
 
-    def wrote_since(self, index: int) -> bool:
-        return any(event[4] & (WRITE | SYNC) == WRITE for event in self.trace[index:])
-
-    # Taking turns.
-
     def choose(self, task: Task) -> None:
         """Return when `task`, which has announced its step, may take it."""
-        chosen = self.pick(task)
+        chosen = turns.pick(self, task)
         if chosen is None:
             self.abandon(task)
         elif chosen is not task:
-            self.hand_over(task, chosen)
+            turns.hand_over(self, task, chosen)
             chosen.runner.switch()
             if self.closing:
                 self.abandon(task)
-
-    def pick(self, task: Task) -> Task | None:
-        """The task that goes next, or None if the schedule is over."""
-        index = len(self.trace)
-        if self.closing and index < self.next_stop:
-            return task
-        if index >= self._turn_ends:
-            task.yielding = True
-        if index >= self._overrun.next_check and not self.closing:
-            self._overrun.check(self, task)
-        if self.closing or self.interrupt:
-            return None
-        candidates, default = turns.options(self, task)
-        if default is None:
-            return None
-        chosen = self.strategy.choose(self, candidates, default)
-        if chosen is not default:
-            preempts = not task.yielding and default is task
-            self.deviations.append((index, task, task.place, chosen, preempts))
-        if chosen is not task or task.yielding:
-            self._turn_ends = index + turns.QUANTUM
-            if self.listener and chosen is not task:
-                self.listener.switch(task, chosen, default)
-            task.yielding = False
-        self.stops = self.strategy.stops
-        self.next_stop = min(self.strategy.next_stop, self._turn_ends, self._overrun.next_check)
-        return chosen
-
-    def hand_over(self, task: Task, chosen: Task) -> None:
-        self.current = chosen
-        task.locals = _native.exchange_locals(chosen.locals)
-        chosen.locals = None
-        if chosen.shadow:
-            chosen.shadow.enter()

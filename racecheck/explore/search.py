@@ -26,6 +26,8 @@ SECONDS_BETWEEN_PROGRESS = 5.0
 TRIES = 8
 """How often a schedule of an unsteady test is run before it is taken not to fail."""
 WARM_UPS = 2
+LEAST_PATIENCE = 2.0
+"""The seconds that one schedule may take, however small the budget."""
 _clock = time.monotonic
 
 
@@ -100,8 +102,13 @@ class Search:
         self._warm_ups = 0
         self._began = _clock()
         self.control = Control(
-            reset=reset, skip=self._token.skip, seed=self._token.seed, interrupts=interrupts
+            reset=reset,
+            skip=self._token.skip,
+            seed=self._token.seed,
+            interrupts=interrupts,
+            whole_signals=given.whole_signals if given else portfolio is None,
         )
+        self._seconds = options.seconds or (inf if options.schedules else DEFAULT_SECONDS)
         self.result = Result(strategy="replay" if self._replaying else options.strategy)
         self.failure: Failure | None = None
         """The failure that is reported, with its exception."""
@@ -140,7 +147,13 @@ class Search:
 
     def _begin(self, strategy: Strategy, narrated: bool, dormant: bool = False) -> Runtime:
         self._narrator = Narrator(self._label) if narrated else None
-        runtime = self.control.begin(strategy, self._narrator, dormant)
+        # A schedule that is repeated has been seen to end, and must end again.
+        is_new = not isinstance(strategy, Replay)
+        self.control.patience_seconds = max(self._seconds, LEAST_PATIENCE) if is_new else inf
+        wary = isinstance(strategy, Dpor) and not self.result.notes
+        if self.result.notes:
+            self.control.call_watch.stop()
+        runtime = self.control.begin(strategy, self._narrator, dormant, wary)
         if self._narrator:
             self._narrator.runtime = runtime
         return runtime
@@ -173,7 +186,8 @@ class Search:
         detector.checkpoint()
 
     def _with_token(self, finding: Finding, switches: list[Switch]) -> Finding:
-        token = str(replace(self._token, switches=tuple(switches)))
+        whole = self.control.used_signals
+        token = str(replace(self._token, switches=tuple(switches), whole_signals=whole))
         cure = f"{finding.cure} To run this schedule again:\n{self._replay_command(token)}"
         return replace(finding, replay=token, cure=cure.lstrip())
 
@@ -181,14 +195,13 @@ class Search:
 
     def _search(self, runtime: Runtime) -> None:
         options, result = self._options, self.result
-        seconds = options.seconds or (inf if options.schedules else DEFAULT_SECONDS)
         # The first schedule is the test's ordinary run, with its imports, and is not charged.
         began = _clock()
         next_progress = SECONDS_BETWEEN_PROGRESS
         strategy = self._opening
         while self._goes_on_after(strategy, runtime):
             elapsed = _clock() - began
-            if elapsed >= seconds or result.schedules == options.schedules:
+            if elapsed >= self._seconds or result.schedules == options.schedules:
                 self.note("the budget was spent, and other schedules may still fail")
                 break
             if self._progress and elapsed >= next_progress:

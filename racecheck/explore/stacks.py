@@ -10,7 +10,10 @@ from types import FrameType
 from racecheck.findings.model import Access, Frame
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_GO_PRIMITIVES = {f"racecheck.sync.{name}" for name in ("atomic", "rwlock", "syncmap")}
+_PRIMITIVES = {
+    *(f"racecheck.sync.{name}" for name in ("atomic", "rwlock", "syncmap")),
+    "racecheck.explore.primitives.signals",
+}
 _HARNESS = sys.stdlib_module_names | {"_pytest", "pluggy"}
 
 
@@ -56,7 +59,7 @@ def library_call(frame: FrameType | None) -> str:
         qualified = frame.f_code.co_qualname
         if qualified == "Thread.run":
             break
-        if not is_ours(frame) or frame.f_globals["__name__"] in _GO_PRIMITIVES:
+        if not is_ours(frame) or frame.f_globals["__name__"] in _PRIMITIVES:
             name = qualified.replace("_Reading.", "RWLock.read().").replace("_Writing.", "RWLock.write().")
         frame = frame.f_back
     return name

@@ -72,6 +72,7 @@ class Task:
     aborts = 0
     late_wakes = 0
     thread: threading.Thread | None = None
+    starter: Task | None = None
     last_name = ""
     locals: object = None
     shadow: _core.Thread | None = None
@@ -88,6 +89,7 @@ class Task:
 
     inside: object = None
     """The list that it has just begun to sort, or the generator that it has just resumed."""
+    spin_check_outside = FIRST_SPIN_CHECK
 
     def __init__(self, id: int, number: int, ident: int) -> None:
         self.id = id
@@ -99,6 +101,11 @@ class Task:
     @property
     def name(self) -> str:
         return self.thread.name if self.thread else self.last_name or f"thread {self.number}"
+
+    def go_inside(self, target: object) -> None:
+        """Its next step is then looked at closely, at no cost to all the others."""
+        self.spin_check_outside = self.spin_check or self.spin_check_outside
+        self.inside, self.spin_check = target, 0
 
     def frame(self, running: FrameType) -> FrameType | None:
         """Its innermost frame, which is `running` unless it is paused."""

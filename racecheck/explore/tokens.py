@@ -1,7 +1,7 @@
 """Replay tokens: `rc1` and then lower-case letters and digits, so that no shell needs quotes.
 
-The body is base 32 of variable-length integers (subject, seed, milliseconds of skip, whether the test
-was unsteady, then four for each switch), followed by two bytes of checksum.
+The body is base 32 of variable-length integers (subject, seed, milliseconds of skip, flags, then four for
+each switch), followed by two bytes of checksum.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from racecheck.explore.strategies.replay import Switch
 VERSION = 1
 _SHAPE = re.compile(r"rc(\d)([a-z2-7]+)")
 _HEADER = 4
+_UNSTEADY, _WHOLE_SIGNALS = 1, 2
 
 
 def subject_of(name: str) -> int:
@@ -32,9 +33,12 @@ class Token:
     skip: float = 1.0
     unsteady: bool = False
     """Runs of the test differed, so a replay may need more than one try."""
+    whole_signals: bool = False
+    """Semaphores and events have steps of their own. Otherwise switches name those of their inner locks."""
 
     def __str__(self) -> str:
-        numbers = [self.subject, self.seed, round(self.skip * 1000), int(self.unsteady)]
+        flags = self.unsteady * _UNSTEADY | self.whole_signals * _WHOLE_SIGNALS
+        numbers = [self.subject, self.seed, round(self.skip * 1000), flags]
         body = b"".join(map(_varint, [*numbers, *(number for switch in self.switches for number in switch)]))
         return f"rc{VERSION}" + base64.b32encode(body + _checksum(body)).decode().rstrip("=").lower()
 
@@ -58,9 +62,11 @@ class Token:
         numbers = _numbers(data[:-2])
         if data[-2:] != _checksum(data[:-2]) or len(numbers) < _HEADER or (len(numbers) - _HEADER) % 4:
             raise UsageError(f"the replay token {shown} is cut short or mistyped; copy all of it")
-        subject, seed, skip, unsteady = numbers[:_HEADER]
+        subject, seed, skip, flags = numbers[:_HEADER]
         switches = tuple(Switch(*numbers[at : at + 4]) for at in range(_HEADER, len(numbers), 4))
-        return cls(switches, subject, seed, skip / 1000, bool(unsteady))
+        return cls(
+            switches, subject, seed, skip / 1000, bool(flags & _UNSTEADY), bool(flags & _WHOLE_SIGNALS)
+        )
 
 
 def _checksum(body: bytes) -> bytes:

@@ -1,11 +1,11 @@
-"""Which tasks may take the next step, and how virtual time moves. Strategies choose among them."""
+"""Which task takes the next step, and how virtual time moves. A strategy chooses among those that may."""
 
 from __future__ import annotations
 
 from math import inf
 from typing import TYPE_CHECKING
 
-from racecheck.explore import failures
+from racecheck.explore import _native, failures
 from racecheck.explore.tasks import Task, Wait
 from racecheck.unmocked import keep_builtins
 
@@ -22,6 +22,42 @@ MOST_STALLS = 3_000
 LONGEST_TEST = 600.0
 SECONDS_AFTER_THE_TEST = 10.0
 WAKES_AFTER_THE_TEST = 3
+
+
+def pick(runtime: Runtime, task: Task) -> Task | None:
+    """The task that goes next, or None if the schedule is over."""
+    index = len(runtime.trace)
+    if runtime.closing and index < runtime.next_stop:
+        return task
+    if index >= runtime.turn_ends:
+        task.yielding = True
+    if index >= runtime.overrun.next_check and not runtime.closing:
+        runtime.overrun.check(runtime, task)
+    if runtime.closing or runtime.interrupt:
+        return None
+    candidates, default = options(runtime, task)
+    if default is None:
+        return None
+    chosen = runtime.strategy.choose(runtime, candidates, default)
+    if chosen is not default:
+        preempts = not task.yielding and default is task
+        runtime.deviations.append((index, task, task.place, chosen, preempts))
+    if chosen is not task or task.yielding:
+        runtime.turn_ends = index + QUANTUM
+        if runtime.listener and chosen is not task:
+            runtime.listener.switch(task, chosen, default)
+        task.yielding = False
+    runtime.stops = runtime.strategy.stops
+    runtime.next_stop = min(runtime.strategy.next_stop, runtime.turn_ends, runtime.overrun.next_check)
+    return chosen
+
+
+def hand_over(runtime: Runtime, task: Task, chosen: Task) -> None:
+    runtime.current = chosen
+    task.locals = _native.exchange_locals(chosen.locals)
+    chosen.locals = None
+    if chosen.shadow:
+        chosen.shadow.enter()
 
 
 def options(runtime: Runtime, task: Task) -> tuple[list[Task], Task | None]:

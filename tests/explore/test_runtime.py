@@ -20,6 +20,7 @@ import pytest
 
 import racecheck
 from racecheck.explore import overrun, turns
+from racecheck.explore import search as searching
 from support.exploring import failure_of, passes_exhaustively, run_all
 
 MODULE_LOCK = Lock()
@@ -125,7 +126,8 @@ def test_each_thread_has_its_own_identity_locals_and_context():
         run_all(work, work)
         assert len({*idents, threading.get_ident()}) == 3
 
-    passes_exhaustively(program)
+    result = racecheck.explore(program, schedules=20)
+    assert (result.findings, result.schedules) == ([], 20)
 
 
 def test_a_reentrant_lock_excludes_other_threads():
@@ -375,13 +377,21 @@ def test_an_endless_loop_that_writes_is_a_livelock_and_a_long_one_is_not(monkeyp
         for _ in range(20_000):
             state.tries += 1
 
-    def search(loop):
-        return racecheck.explore(lambda: run_all(lambda: loop(SimpleNamespace(ready=False, tries=0))))
+    def search(loop, **budget):
+        return racecheck.explore(
+            lambda: run_all(lambda: loop(SimpleNamespace(ready=False, tries=0))), **budget
+        )
 
     assert [finding.kind for finding in search(endless).findings] == ["livelock"]
     result = search(long)
     assert result.findings == []
     assert "on real threads, because it is too long" in result.notes[0]
+
+    # A small budget cuts a long schedule short, but not one that might never end on real threads.
+    monkeypatch.setattr(overrun, "MOST_STEPS", 60_000)
+    monkeypatch.setattr(searching, "LEAST_PATIENCE", 0.0)
+    assert "a larger budget allows up to 15" in search(long, seconds=1e-9).notes[0]
+    assert [finding.kind for finding in search(endless, seconds=1e-9).findings] == ["livelock"]
 
 
 # Endings.

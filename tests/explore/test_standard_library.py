@@ -2,11 +2,14 @@
 
 import concurrent.futures as futures
 import functools
+import io
 import itertools
 import os
+import queue
 import sys
 import threading
-from contextlib import nullcontext
+import warnings
+from contextlib import nullcontext, redirect_stdout
 from multiprocessing.pool import ThreadPool
 from types import SimpleNamespace
 
@@ -194,3 +197,112 @@ def test_a_generator_that_shares_nothing_else_refuses_a_second_thread(take):
 
     assert "already executing" in failure_of(lambda: program(nullcontext())).message
     passes_exhaustively(lambda: program(threading.Lock()))
+
+
+def start_lazily(guard):
+    thread = threading.Thread(target=int)
+
+    def work():
+        with guard:
+            if thread.ident is None:
+                thread.start()
+
+    run_all(work, work)
+    thread.join()
+
+
+def join_what_may_not_have_started(guard):
+    service = SimpleNamespace(thread=None)
+
+    def start():
+        with guard:
+            service.thread = threading.Thread(target=int)
+            service.thread.start()
+
+    def stop():
+        with guard:
+            if service.thread:
+                service.thread.join()
+
+    run_all(start, stop)
+
+
+def print_lines(guard):
+    stream = io.StringIO()
+
+    def work():
+        with guard:
+            print("line", file=stream)
+
+    run_all(work, work)
+    assert stream.getvalue() == "line\nline\n"
+
+
+def redirect_output(guard):
+    def work():
+        with guard, redirect_stdout(io.StringIO()) as stream:
+            print(end="mine")
+        assert stream.getvalue() == "mine"
+
+    with redirect_stdout(io.StringIO()):
+        run_all(work, work)
+
+
+def catch_warnings(guard):
+    def work():
+        with guard, warnings.catch_warnings():
+            pass
+
+    with warnings.catch_warnings():
+        filters = warnings.filters
+        run_all(work, work)
+        assert warnings.filters is filters
+
+
+def peek_into_a_queue(guard):
+    jobs = queue.Queue()
+    jobs.put(1)
+
+    def peek():
+        with guard if type(guard) is nullcontext else jobs.mutex:
+            return jobs.queue and jobs.queue[0]
+
+    run_all(peek, jobs.get)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        start_lazily,
+        join_what_may_not_have_started,
+        print_lines,
+        redirect_output,
+        catch_warnings,
+        peek_into_a_queue,
+    ],
+)
+def test_state_that_the_standard_library_keeps_is_shared(program):
+    if program is catch_warnings and getattr(sys.flags, "context_aware_warnings", False):
+        pytest.skip("each thread has its own filters")
+    assert failure_of(lambda: program(nullcontext())).kind == "failing-schedule"
+    passes_exhaustively(lambda: program(threading.Lock()))
+
+
+def test_a_count_of_threads_races_with_their_end():
+    def program():
+        before = threading.active_count()
+        (thread := threading.Thread(target=int)).start()
+        assert threading.active_count() == before + 1
+        thread.join()
+
+    assert failure_of(program).kind == "failing-schedule"
+
+
+def test_an_executors_worker_does_not_log_the_end_of_its_schedule(caplog):
+    def program():
+        with (pool := futures.ThreadPoolExecutor(1)):
+            pool.submit(int).result()
+            threading.Event().wait()
+
+    assert racecheck.explore(program).findings[0].kind == "deadlock"
+    assert caplog.records == []

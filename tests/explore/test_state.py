@@ -140,7 +140,7 @@ def test_a_reset_that_cannot_work_leaves_what_one_run_would():
         assert names == ["a", "b"]
         two_schedules()
 
-    assert "cannot be repeated" in racecheck.explore(program).notes[0]
+    assert "cannot be repeated" in racecheck.explore(program).notes[-1]
     assert (names, sources) == (["a", "b"], [])
 
 
@@ -153,7 +153,7 @@ def test_a_first_failure_that_cannot_be_repeated_is_still_reported():
 
     result = racecheck.explore(program)
     assert [finding.kind for finding in result.findings] == ["failing-schedule"]
-    assert "did not fail alike again" in result.notes[0]
+    assert "did not fail alike again" in result.notes[-1]
 
 
 def test_memory_stays_flat():

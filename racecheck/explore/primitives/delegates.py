@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import builtins
+import contextlib
+import functools
 import os
 import sys
+import warnings
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import copy
 from functools import cached_property, partial, wraps
-from types import BuiltinMethodType, FrameType, MethodWrapperType
+from io import StringIO, TextIOWrapper
+from queue import LifoQueue, PriorityQueue, Queue
+from types import BuiltinMethodType, FrameType, FunctionType, MethodWrapperType
 from typing import Any
 
 from racecheck.explore import _native
+from racecheck.explore.events import WRITE_ALL
 from racecheck.explore.primitives.hooks import Function, Hooks, active
 from racecheck.explore.tasks import CONCURRENT
 from racecheck.instrument.operations import CONTAINERS, METHODS
@@ -30,9 +37,21 @@ def install(hooks: Hooks) -> None:
     hooks.attribute(Future, "add_done_callback", _add_done_callback)
     hooks.attribute(ThreadPoolExecutor, "submit", _submit)
     hooks.attribute(cached_property, "__get__", _fill_property)
+    hooks.attribute(functools, "update_wrapper", lambda real: _core.around(real, None, _note_cache, True))
     for name in ("__getitem__", "__setitem__", "__delitem__"):
         effect = Effect.READ_ATTRIBUTE if name == "__getitem__" else Effect.WRITE_ATTRIBUTE
         hooks.attribute(os._Environ, name, partial(_environment, effect))
+    hooks.builtin(builtins, "print", CONCURRENT, _print)
+    for name in ("__enter__", "__exit__"):
+        hooks.attribute(vars(contextlib)["_RedirectStream"], name, partial(_before, _redirect))
+        hooks.attribute(warnings.catch_warnings, name, partial(_before, _swap_filters))
+    for kind in (Queue, LifoQueue, PriorityQueue):
+        for name in ("_put", "_get"):
+            hooks.attribute(kind, name, partial(_before, _change_queue))
+
+
+def _before(listener: Function, real: Function) -> Function:
+    return _core.around(real, listener, None, True)
 
 
 def announce_call(job: object) -> None:
@@ -98,6 +117,14 @@ def _fill_property(real: Function) -> Function:
     return get
 
 
+def _note_cache(wrapper: Any, *_: object, **__: object) -> None:
+    """The journal looks for caches only once, and this one may be newer."""
+    is_cache = type(wrapper) is functools._lru_cache_wrapper
+    function = wrapper.__wrapped__ if is_cache and hasattr(active, "runtime") else None
+    if type(function) is FunctionType and instrumenter.is_instrumented(function):
+        active.runtime.control.journal.cached_codes.add(id(function.__code__))
+
+
 def _is_for_the_test(frame: FrameType) -> bool:
     """The test runner uses the environment too, and not alike in every schedule."""
     while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
@@ -107,7 +134,59 @@ def _is_for_the_test(frame: FrameType) -> bool:
 
 def _environment(effect: Effect, real: Function) -> Function:
     def step(environment: object, name: object, *_: object) -> None:
-        if _native.level() == CONCURRENT and type(name) is str and _is_for_the_test(_getframe(1)):
-            active.runtime.access(None, environment, name, int(effect))
+        if type(name) is str:
+            _step_for_the_test(_getframe(1), environment, name, effect)
 
-    return _core.around(real, step, None, True)
+    return _before(step, real)
+
+
+def _step_for_the_test(frame: FrameType, target: object, key: object, effect: Effect) -> None:
+    if _native.level() == CONCURRENT and _is_for_the_test(frame):
+        active.runtime.access(None, target, key, int(effect))
+
+
+def _redirect(manager: Any, *_: object) -> None:
+    if _native.level() and _is_for_the_test(_getframe(1)):
+        _core.announce(vars(sys), manager._stream, Effect.SET)
+
+
+def _swap_filters(*_: object) -> None:
+    if _native.level() and _is_for_the_test(_getframe(1)):
+        _core.announce(vars(warnings), "filters", Effect.SET)
+
+
+class _Printed:
+    """`print` writes each value, separator and line end apart."""
+
+    def __init__(self, stream: Any, frame: FrameType) -> None:
+        self._stream, self._frame = stream, frame
+        self.flush = stream.flush
+
+    def write(self, text: str) -> Any:
+        active.runtime.objects.add_weakly(self._stream)
+        active.runtime.step("print", self._stream, WRITE_ALL, self._frame)
+        return self._stream.write(text)
+
+
+def _print(real: Function) -> Function:
+    """The order of what goes to the real standard streams is left alone, or every print would count."""
+
+    def print(*values: object, file: Any = None, **keywords: object) -> Any:
+        __tracebackhide__ = True
+        if _is_for_the_test(frame := _getframe(1)):
+            if file is None:
+                _step_for_the_test(frame, vars(sys), "stdout", Effect.GET)
+            stream = sys.stdout if file is None else file
+            if type(stream) is StringIO or (
+                type(stream) is TextIOWrapper and stream not in (sys.stdout, sys.stderr)
+            ):
+                file = _Printed(stream, frame)
+        return real(*values, file=file, **keywords)
+
+    return print
+
+
+def _change_queue(queue: Any, *_: object, **__: object) -> None:
+    """Its lock orders this against its other methods, but not against a look at `queue.queue`."""
+    if _native.level() == CONCURRENT and (unseen := active.runtime.unseen):
+        unseen.use_under_lock(vars(queue).get("queue"), f"{type(queue).__name__}, without its lock")

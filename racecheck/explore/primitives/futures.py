@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from collections.abc import Set as AbstractSet
 from concurrent.futures import Future, _base
 from itertools import count
+from logging import LogRecord
 from typing import Any
 
 from racecheck.explore import _native
 from racecheck.explore.primitives.hooks import Function, Hooks
+from racecheck.explore.tasks import Abort
 from racecheck.shadow import _core
 from racecheck.unmocked import keep_builtins
 
@@ -23,6 +25,12 @@ def install(hooks: Hooks) -> None:
     hooks.attribute(_base._AcquireFutures, "__init__", _lock_oldest_first)
     hooks.attribute(_base, "DoneAndNotDoneFutures", _in_order)
     hooks.shadow_builtin(_base, "set", _OldestFirst)
+    hooks.attribute(_base.LOGGER, "filters", lambda _: [*_base.LOGGER.filters, _is_news])
+
+
+def _is_news(record: LogRecord) -> bool:
+    """A worker logs whatever ends it, even the end of its schedule."""
+    return not (record.exc_info and record.exc_info[0] is Abort)
 
 
 def _number(error: object, future: Any, *_: object, **__: object) -> None:

@@ -14,10 +14,11 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from racecheck.explore import _native
-from racecheck.explore.events import SYNC, VARIES, WRITE
+from racecheck.explore.accesses import place_of_call
+from racecheck.explore.events import READS_FLAG, SYNC, VARIES, WRITE, WRITES_FLAG
 from racecheck.explore.journal import Undo
 from racecheck.explore.primitives.hooks import Function, Hooks, active
-from racecheck.explore.stacks import library_call
+from racecheck.explore.stacks import library_call, position
 from racecheck.explore.tasks import CONCURRENT, DORMANT, OFF, SOLO
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 keep_builtins(globals())
 
 _getframe = sys._getframe
+_ENTER_CONDITION = threading.Condition.__enter__.__code__
+_ROSTER_LOCK = vars(threading)["_active_limbo_lock"]
 _is_old = _native.is_old
 # `locked` and `_is_owned` as they are beneath our handlers.
 _real: dict[str, Function] = {}
@@ -80,6 +83,8 @@ def _acquire(is_free: Function, real: Function) -> Function:
         runtime = active.runtime
         if _is_old(lock):
             _remember(runtime, lock, _getframe(1))
+        if lock is _ROSTER_LOCK and runtime.level == CONCURRENT:
+            _take_census(runtime, _getframe(1))
         # `__enter__` may take no arguments.
         given = () if blocking is True and timeout == -1 else (blocking, timeout)
         if reentrant and _is_mine(runtime, lock):
@@ -96,12 +101,28 @@ def _acquire(is_free: Function, real: Function) -> Function:
             taken = is_free(lock) and real(lock, False)
         else:
             limit = None if timeout == -1 else timeout
-            taken = runtime.wait("acquire", lock, SYNC | WRITE, _getframe(1), is_free, limit) and real(lock)
+            frame = _getframe(1)
+            mode = SYNC | WRITE if reentrant or not _changes_a_flag(frame) else WRITES_FLAG
+            taken = runtime.wait("acquire", lock, mode, frame, is_free, limit) and real(lock)
         if taken:
             runtime.holders[id(lock)] = (lock, runtime.current)
         return taken
 
     return _transparent(acquire)
+
+
+def _take_census(runtime: Runtime, frame: FrameType) -> None:
+    """A list of threads depends on every start and end, which do not conflict. Sampling must try it."""
+    is_census = frame.f_code.co_name in ("enumerate", "active_count")
+    if is_census and frame.f_back and _core.code_mark(frame.f_back.f_code) == Mark.CHECKED:
+        runtime.exposed.add(place_of_call("acquire", frame))
+        runtime.limit(f"it lists threads that may be starting or ending, at {position(frame)}")
+
+
+def _changes_a_flag(frame: FrameType) -> bool:
+    """An event's flag changes within the step that takes its lock."""
+    caller = frame.f_back if frame.f_code is _ENTER_CONDITION else None
+    return caller is not None and caller.f_code.co_qualname in ("Event.set", "Event.clear")
 
 
 def _release(real: Function) -> Function:
@@ -176,8 +197,13 @@ def _is_set(real: Function) -> Function:
     @wraps(real)
     def is_set(event: Any) -> Any:
         # It reads the flag without the lock, but every write of the flag is under it.
+        # A subclass may write it in methods of its own.
         if _native.level() == CONCURRENT:
-            active.runtime.step("is_set", event._cond._lock, SYNC, _getframe(1), _lock_is_free)
+            lock = event._cond._lock
+            if type(event) is threading.Event:
+                active.runtime.step("is_set", lock, READS_FLAG, _getframe(1))
+            else:
+                active.runtime.step("is_set", lock, SYNC, _getframe(1), _lock_is_free)
         return real(event)
 
     return is_set

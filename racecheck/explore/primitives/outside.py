@@ -27,7 +27,7 @@ keep_builtins(globals())
 
 _shared_generator = random.random.__self__  # type: ignore[attr-defined]
 _FILE_SYSTEM = object()
-_CHANGE_FILES = "open close mkdir rmdir remove unlink rename replace link symlink"
+_CHANGE_FILES = "open close mkdir rmdir remove unlink rename replace link symlink chdir"
 _paused: list[tuple[int, bool]] = []
 
 
@@ -46,7 +46,7 @@ def install(hooks: Hooks) -> None:
         hooks.builtin(owner, names, DORMANT, partial(_leaves_control, doing))
     hooks.builtin(_random.Random, "random getrandbits", DORMANT, _draw)
     hooks.builtin(_random.Random, "seed", DORMANT, _seed)
-    hooks.builtin(os, "stat lstat access listdir scandir", CONCURRENT, partial(_on_files, READ))
+    hooks.builtin(os, "stat lstat access listdir scandir getcwd", CONCURRENT, partial(_on_files, READ))
     hooks.builtin(os, _CHANGE_FILES, CONCURRENT, partial(_on_files, WRITE))
     hooks.builtin(sys.modules.get("fcntl"), "flock lockf", CONCURRENT, partial(_on_files, WRITE))
     hooks.builtin(io, "open", CONCURRENT, _open)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
 from operator import attrgetter
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from racecheck.explore import _native, lifecycle
@@ -17,8 +18,9 @@ from racecheck.explore.events import SYNC
 from racecheck.explore.primitives.delegates import announce_call, announcing
 from racecheck.explore.primitives.hooks import Function, Hooks, active
 from racecheck.explore.stacks import position
-from racecheck.explore.tasks import DORMANT, SOLO
+from racecheck.explore.tasks import CONCURRENT, DORMANT, SOLO
 from racecheck.shadow import _core
+from racecheck.shadow.effects import Mark
 from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ def install(hooks: Hooks) -> None:
     hooks.attribute(threading.Thread, "start", _start)
     hooks.attribute(threading.Thread, "join", _join)
     hooks.attribute(threading.Thread, "is_alive", _is_alive)
+    hooks.attribute(threading.Thread, "ident", _ident)
     hooks.attribute(ThreadPoolExecutor, "__init__", _make_pool)
     hooks.builtin(_thread, "start_new_thread start_new start_joinable_thread", DORMANT, _start_bare)
     hooks.builtin(_thread, "get_ident", SOLO, lambda real: lambda: active.runtime.current.ident)
@@ -57,6 +60,8 @@ def _start(real: Function) -> Function:
     @wraps(real)
     def start(thread: Any) -> Any:
         unstarted = _native.level() and getattr(thread, "_initialized", False) and not thread._started._flag
+        if not unstarted:
+            _look_for_start(thread, _getframe(1))
         if not unstarted or not _takes_control(runtime := active.runtime):
             return real(thread)
         runtime.control.journal.save_fields(thread)
@@ -81,6 +86,23 @@ def _start(real: Function) -> Function:
 def _key(thread: threading.Thread) -> tuple[int, int | None]:
     """The address alone may have been that of an earlier thread."""
     return id(thread), vars(thread).get("_ident")
+
+
+def _look_for_start(thread: threading.Thread, frame: FrameType) -> None:
+    """What follows depends on whether the thread has been started, which is no news to its starter."""
+    if _native.level() == CONCURRENT and (started := vars(thread).get("_started")):
+        runtime = active.runtime
+        task = runtime.by_thread.get(_key(thread))
+        if task is None or runtime.current not in (task, task.starter):
+            runtime.step("started?", started, SYNC, frame)
+
+
+def _ident(real: Any) -> property:
+    def look(thread: threading.Thread) -> None:
+        if _core.code_mark(_getframe(1).f_code) == Mark.CHECKED:
+            _look_for_start(thread, _getframe(1))
+
+    return property(_core.around(real.fget, look, None, True), doc=real.__doc__)
 
 
 def _bootstrap(runtime: Runtime, thread: threading.Thread, context: contextvars.Context | None) -> None:
@@ -120,6 +142,7 @@ def _join(real: Function) -> Function:
         if not _native.level():
             return real(thread, timeout)
         runtime = active.runtime
+        _look_for_start(thread, _getframe(1))
         task = runtime.by_thread.get(_key(thread))
         if task is None or task is runtime.current:
             if task is None and thread.ident in _running and thread is not threading.current_thread():
@@ -137,6 +160,7 @@ def _join(real: Function) -> Function:
 def _is_alive(real: Function) -> Function:
     @wraps(real)
     def is_alive(thread: Any) -> Any:
+        _look_for_start(thread, _getframe(1))
         task = active.runtime.by_thread.get(_key(thread)) if _native.level() else None
         if task is None:
             return real(thread)
