@@ -21,8 +21,8 @@ from hypothesis.stateful import (
 
 from racecheck.errors import UsageError
 from racecheck.state.machine_example import Example
+from racecheck.state.machine_rules import choose_how_rules_are_drawn
 from racecheck.state.machine_runs import Summary, run_machine
-from racecheck.state.machine_solver import enable_every_rule
 
 MOST_THREADS_TOLD_APART = 32
 _position = st.integers(0, MOST_THREADS_TOLD_APART - 1)
@@ -77,7 +77,7 @@ class ThreadMachine(RuleBasedStateMachine):
         super().__init__()
         # Each rule checks them itself, so that a pasted test needs only the rules.
         self.invariants = []
-        enable_every_rule(self)
+        choose_how_rules_are_drawn(self)
 
     def __enter__(self) -> Self:
         return self
@@ -140,6 +140,13 @@ class ThreadMachine(RuleBasedStateMachine):
         """Let it make this many accesses to shared memory or locks, and pause it before the next."""
         if task := self._example.find(thread):
             self._example.threads.take_steps(task, steps)
+
+    @precondition(_some_thread_is_ready)
+    @rule(thread=_ready_thread())
+    def run_to_unlock(self, thread: str) -> None:
+        """Let it run to the end of its next critical section, where what it saw may go stale."""
+        if task := self._example.find(thread):
+            self._example.threads.take_critical_section(task)
 
     @precondition(_some_thread_is_ready)
     @rule(turns=st.integers(1, 40), without=_live_thread())

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
     from racecheck.state.machine import ThreadMachine
 
 Method = Callable[..., Any]
+SPAWNED_CALLS_MUST_END = (
+    "Each call given to spawn must end by the end of the example. If one may rightly wait for ever, start it"
+    " with threading.Thread(target=..., daemon=True) instead."
+)
 
 
 @cache
@@ -53,7 +58,7 @@ class Example:
         self.is_symbolic = False
         self._handled = handled
         self._uninitialized = {each.function.__name__ for each in machine.setup_state().initializers}
-        self._inside = False
+        self._inside = self._awaits_calls = False
         self._open: ExitStack | None = None
 
     def begin(self, method: Method, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -131,8 +136,10 @@ class Example:
         __tracebackhide__ = True
         with self._acting():
             self.threads.settle()
+            self._awaits_calls = True
             for call in self.calls:
                 call.join()
+            self._awaits_calls = False
             self.threads.settle()
             self.threads.check_for_deadlock()
         self._check()
@@ -156,6 +163,8 @@ class Example:
             if isinstance(error, ScheduleFailed):
                 failure = error.failure
                 finding = Finding(failure.kind, "error", failure.location, failure.message, failure.accesses)
+                if self._awaits_calls and failure.kind == "deadlock":
+                    finding = replace(finding, cure=SPAWNED_CALLS_MUST_END)
                 raise StateError(render_finding(finding), [finding]) from failure.exception
             raise
         finally:
@@ -163,7 +172,7 @@ class Example:
 
     def _check(self) -> None:
         __tracebackhide__ = True
-        findings = detector.findings()
+        findings = [each for each in detector.findings() if not _is_a_look_at_rest(each)]
         self.warnings += [each for each in findings if each.severity != "error"]
         if errors := [each for each in findings if each.severity == "error"]:
             self.close()
@@ -188,6 +197,11 @@ class Example:
         named, runnable = threads.by_name(), threads.runnable()
         self.live = list(named)
         self.ready = [name for name, task in named.items() if task in runnable]
+
+
+def _is_a_look_at_rest(race: Finding) -> bool:
+    """No lock orders `at_rest` after an idle thread, but it does come after."""
+    return any(each.op == "read" and "at_rest" in each.function.split(".")[1:] for each in race.accesses)
 
 
 def _give_back(earlier: list[Finding]) -> None:

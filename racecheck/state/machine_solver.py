@@ -7,17 +7,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import SimpleNamespace
 
-from hypothesis import currently_in_test_context, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine
-from hypothesis.strategies._internal.featureflags import FeatureFlags
-
-
-def enable_every_rule(machine: RuleBasedStateMachine) -> None:
-    """Hypothesis switches rules off with a drawn probability, which CrossHair cannot follow."""
-    if currently_in_test_context() and settings().backend == "crosshair":
-        machine._rules_strategy.enabled_rules_strategy = st.just(FeatureFlags())
-
 
 def untraced() -> AbstractContextManager[object]:
     """For work of ours that meets no symbolic value, which tracing would only slow down."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from racecheck.explore.runtime import Runtime
 
 MOST_STEPS_TO_SETTLE = 200_000
+MOST_STEPS_TO_AN_UNLOCK = 500
 _FRAMES_OF_A_LOCK = 8
 
 Pick = Callable[[list[Task]], Task | None]
@@ -138,6 +139,20 @@ class Threads(Stepper):
             ):
                 left -= 1
             return task if left >= 0 and (left or task is not self.runtime.current) else None
+
+        self._lend(pick, each_step=True)
+
+    def take_critical_section(self, task: Task) -> None:
+        """Until it has held a lock and holds none, or until it blocks or ends."""
+        has_held, left = False, iter(range(MOST_STEPS_TO_AN_UNLOCK))
+
+        def pick(ready: list[Task]) -> Task | None:
+            nonlocal has_held
+            holds = task in self._holders().values()
+            if task not in ready or (has_held and not holds) or next(left, None) is None:
+                return None
+            has_held |= holds
+            return task
 
         self._lend(pick, each_step=True)
 

@@ -76,7 +76,7 @@ def test_a_failing_interleaving_is_shrunk_and_its_printed_test_fails_when_pasted
         StockMachine.check(examples=1000, steps=10, seed=0)
     source = printed_test(caught.value)
     assert source.count("state.take(") == 2 and source.count("state.") <= 6
-    assert "state.step_thread(" in source
+    assert "state.step_thread(" in source or "state.run_to_unlock(" in source
 
     pasted = {"StockMachine": StockMachine}
     exec(source, pasted)
@@ -84,6 +84,52 @@ def test_a_failing_interleaving_is_shrunk_and_its_printed_test_fails_when_pasted
         pasted["test_stock_machine"]()
     pasted["StockMachine"] = SoundStockMachine
     pasted["test_stock_machine"]()
+
+
+def test_a_failure_that_shows_only_at_rest_is_shrunk():
+    @forgetful
+    class Counts(ThreadMachine):
+        calls = 0
+
+        @rule()
+        def call(self):
+            self.calls += 1
+
+        def at_rest(self):
+            assert self.calls < 2
+
+    with pytest.raises(AssertionError) as caught:
+        Counts.check(steps=30, seed=0)
+    assert printed_test(caught.value).count("state.") == 2
+
+
+def test_a_thread_can_be_paused_between_two_critical_sections():
+    with pytest.raises(AssertionError, match="the stock is negative"), StockMachine() as state:
+        state.fill()
+        state.take()
+        state.take()
+        state.run_to_unlock("take 1")
+        state.run_thread("take 2")
+
+
+def test_at_rest_may_read_what_an_idle_worker_wrote():
+    class Logs(Scripted):
+        def work(self):
+            self.lines.append(1)
+            threading.Event().wait()
+
+        def at_rest(self):
+            self.seen = [each for each in self.lines]  # noqa: C416
+
+    Logs.lines = []
+    with Logs() as state:
+        state.serve(state.work)
+    assert state.seen == [1]
+
+
+def test_a_spawned_call_that_waits_for_ever_is_told_how_to_be_a_worker():
+    with pytest.raises(StateError, match="daemon=True"), Scripted() as state:
+        state.start(queue.Queue().get)
 
 
 def test_sound_code_passes_and_the_summary_counts_what_ran():

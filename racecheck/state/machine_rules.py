@@ -1,0 +1,49 @@
+"""How a machine's next rule is drawn."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from hypothesis import currently_in_test_context, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import Rule, RuleBasedStateMachine
+from hypothesis.strategies._internal.featureflags import FeatureFlags
+
+STAND_INS = 60
+"""Divisible by most small numbers, so that the rules that can run stand in equally often."""
+
+
+def choose_how_rules_are_drawn(machine: RuleBasedStateMachine) -> None:
+    rules = machine._rules_strategy
+    if currently_in_test_context() and settings().backend == "crosshair":
+        # Hypothesis switches rules off with a drawn probability, which CrossHair cannot follow.
+        rules.enabled_rules_strategy = st.just(FeatureFlags())
+    else:
+        numbers = st.integers(0, len(rules.rules) * STAND_INS - 1)
+        rules._enabled_rules_strategy = numbers.map(_Chooser(rules).rule)
+
+
+class _Chooser:
+    """Takes one number for a rule.
+
+    Hypothesis takes several for each rule that cannot run or is switched off, and its shrinker deletes no
+    step of more than five.
+    """
+
+    def __init__(self, strategy: Any) -> None:
+        self._strategy = strategy
+        self._rules: list[Rule] = strategy.rules
+
+    @cached_property
+    def _switched_on(self) -> list[bool]:
+        return [self._strategy._feature_flags.is_enabled(each.function.__name__) for each in self._rules]
+
+    def rule(self, number: int) -> Rule:
+        stand_in, position = divmod(number, len(self._rules))
+        is_valid = self._strategy.is_valid
+        if self._switched_on[position] and is_valid(self._rules[position]):
+            return self._rules[position]
+        valid = [index for index, each in enumerate(self._rules) if is_valid(each)]
+        valid = [index for index in valid if self._switched_on[index]] or valid
+        return self._rules[valid[stand_in % len(valid)]]
