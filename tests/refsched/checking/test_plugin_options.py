@@ -78,6 +78,71 @@ def test_a_token_replays_the_failure(plugin):
     assert again.value.findings[0].message == first.value.findings[0].message
 
 
+BY_NODE = {}
+
+
+def remember(node_info):
+    BY_NODE[node_info.name] = 1
+
+
+class FillsAGlobal(Plugin):
+    def filter(self, state, pod, node_info):
+        remember(node_info)
+
+
+class FillsADefault(Plugin):
+    def score(self, state, pod, node_info, known={}):  # noqa: B006
+        return known.setdefault(node_info.name, 1)
+
+
+class ReturnsItsScores(ScoresItsArgument):
+    def normalize_score(self, state, pod, scores):
+        return scores
+
+
+class SkipsItsBase(ScoresItsArgument):
+    def __init__(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("plugin", "words"),
+    [
+        (FillsAGlobal, "Filter beside Filter breaks the rule no-race.*BY_NODE"),
+        (ReturnsItsScores, "NormalizeScore breaks the rule no-exception: it returned"),
+        (SkipsItsBase, "no attribute 'args'; derive it from Plugin"),
+    ],
+)
+def test_a_beginners_mistake_is_named(plugin, words):
+    with pytest.raises(StateError) as caught:
+        quickly(plugin)
+    assert re.search(words, caught.value.findings[0].message)
+
+
+def test_a_race_to_fill_a_lasting_cache_is_found_and_replays():
+    with pytest.raises(StateError, match="a default of FillsADefault") as first:
+        quickly(FillsADefault)
+    FillsADefault.score.__defaults__[0].clear()
+    with pytest.raises(StateError, match="a default of FillsADefault"):
+        quickly(FillsADefault, replay=first.value.findings[0].replay)
+
+
+def test_a_phase_in_another_spelling_is_not_passed_over_in_silence():
+    class Ported(ScoresItsArgument):
+        def PostBind(self, state, pod, node_name): ...
+        def prefilter(self, state, pod, nodes): ...
+
+    assert quickly(Ported).notes == (
+        "WARNING: never called, and so not checked: PostBind. The framework calls post_bind",
+        "WARNING: never called, and so not checked: prefilter. The framework calls pre_filter",
+    )
+
+
+class ReadsWhatNobodyWrote(Plugin):
+    def filter(self, state, pod, node_info):
+        state.read("counts")
+
+
 class Nothing(Plugin):
     def Filter(self, state, pod, node_info): ...
 
@@ -96,6 +161,7 @@ class HalfOfReserve(Plugin):
     [
         (Nothing, {}, r"no extension point.*def filter\(self, state, pod, node_info\)"),
         (Unbuildable, {}, "failed in Unbuildable.*KeyError"),
+        (ReadsWhatNobodyWrote, {}, "Filter read CycleState: .*counts.*write that key"),
         (HalfOfReserve, {}, "both reserve and unreserve"),
         (ScoreFillsAMap(), {}, r"check_plugin\(ScoreFillsAMap\)"),
         (AtMostFour, {"cluster": "cluster.yaml"}, "load_manifests"),

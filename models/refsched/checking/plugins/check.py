@@ -14,6 +14,7 @@ from racecheck import UsageError, commands
 from racecheck.commands import Exploration, Finding
 from refsched.api.objects import ApiObject
 from refsched.checking.plugins import wording
+from refsched.checking.plugins.belongings import Saved
 from refsched.checking.plugins.clusters import from_objects, generated
 from refsched.checking.plugins.contracts import ContractProbe, ReversingProbe
 from refsched.checking.plugins.fitting import fitted
@@ -35,7 +36,9 @@ SCHEDULES = {
 """How many each story gets, if the plugin has one of the phases that it is about. Otherwise it gets one."""
 SCHEDULES_FOR_A_LOCK_CYCLE = 120
 CONTRACTS = "contracts"
-STAGES = (CONTRACTS, *STORIES)
+FIRST_USE = {f"first-{story}": story for story in STORIES}
+SCHEDULES_OF_A_FIRST_USE = 2
+STAGES = (CONTRACTS, *STORIES, *FIRST_USE)
 ORDER = (*PHASES.values(), HANDLER, HINT)
 OVERLAPS = {
     "workers": "several nodes at once",
@@ -48,7 +51,8 @@ OVERLAPS = {
 def _account(stage: str, called: set[str]) -> str:
     """What one search has checked."""
     phases = ", ".join(each for each in ORDER if each in called) or "no phase of the plugin"
-    return f"{stage} ({OVERLAPS.get(stage, 'on one thread')}) ran {phases}"
+    overlap = "with its globals as they first were" if stage in FIRST_USE else OVERLAPS.get(stage)
+    return f"{stage} ({overlap or 'on one thread'}) ran {phases}"
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class Check:
         )
         self.explorations: list[Exploration] = []
         self.contracts_account = ""
+        self._unused = Saved(plugin)
         self._notes: dict[str, None] = {}
         self._first: Attempt | None = None
         self._is_replay = self._is_complete = False
@@ -147,8 +152,26 @@ class Check:
                 if findings:
                     self._notes.clear()
                     return findings
-        self._is_complete = True
-        return []
+        findings = self._first_uses(search, only, token)
+        self._is_complete = not findings
+        return findings
+
+    def _first_uses(self, search: Callable[..., list[Finding]], only: str, token: str) -> list[Finding]:
+        """What outlives a scheduler was filled on one thread, which hides a race to fill it."""
+        filled = Saved(self._plugin)
+        try:
+            if self._unused.restore() or only in FIRST_USE:
+                for stage in (each for each in FIRST_USE if only in ("", each)):
+                    self._unused.restore()
+                    scenario = partial(self._on_threads, FIRST_USE[stage])
+                    if found := search(
+                        stage, scenario, schedules=SCHEDULES_OF_A_FIRST_USE, replay=token or None
+                    ):
+                        self._notes.clear()
+                        return found
+            return []
+        finally:
+            filled.restore()
 
     def _has_new_lock_cycle(self) -> bool:
         known = len(self._notes)
@@ -183,6 +206,11 @@ class Check:
 
     def _insist_on_a_check(self) -> None:
         if all(each.code in (Code.SKIP, Code.ERROR) for each in self._seen):
+            if missing := next((each for record in self._records for each in record.missing_state), None):
+                raise UsageError(
+                    f"{self.name} skipped every pod or ended in an error, so nothing was checked. {missing};"
+                    " write that key in an earlier phase, such as pre_filter"
+                )
             cause = "skipped every pod or ended in an error" if self._seen else "was never called"
             raise UsageError(
                 f"{self.name} {cause}, so nothing was checked. Give it pods that it acts on:"

@@ -26,6 +26,7 @@ _VERDICTS = (
     "PreEnqueue",
     "Filter",
     "PreScore",
+    "NormalizeScore",
     "Reserve",
     "Permit",
     "PreBind",

@@ -10,6 +10,7 @@ from traceback import walk_tb
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from racecheck import UsageError, watch
+from refsched.checking.plugins.belongings import misnamed, outside_state
 from refsched.checking.plugins.rules import (
     BESIDE_THE_CYCLE,
     HANDLER,
@@ -52,6 +53,7 @@ class Record:
     broken: list[Broken] = field(default_factory=list)
     functions: list[tuple[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    missing_state: list[str] = field(default_factory=list)
     refusal: UsageError | None = None
     setting: Setting | None = None
     first: Attempt | None = None
@@ -91,6 +93,7 @@ class Probe:
             raise UsageError(
                 f"plugin {self.name} needs both reserve and unreserve, or neither is ever called"
             )
+        self.record.notes += misnamed(plugin)
         self.built()
         front = {
             name: self._probed(phase, getattr(plugin, name))
@@ -121,6 +124,8 @@ class Probe:
             answer = method(*arguments)
         except Exception as error:
             self.record.seen.append(Seen(phase, Code.ERROR))
+            if isinstance(error, StateNotFoundError):
+                self.record.missing_state.append(f"{phase} read CycleState: {error}")
             if isinstance(error, StateNotFoundError | Broken):
                 raise
             raise self._raised(phase, method, error) from error
@@ -136,7 +141,14 @@ class Probe:
             if frame.f_code.co_filename == place[0]:
                 place = (place[0], line, frame.f_code.co_qualname)
         rule = "read-only" if isinstance(error, FrozenInstanceError) else "no-exception"
-        return self.breaks(phase, rule, f"it raised {type(error).__name__}: {error}", place)
+        detail = f"it raised {type(error).__name__}: {error}"
+        if (
+            isinstance(error, AttributeError)
+            and error.obj is self.plugin
+            and error.name in ("args", "handle")
+        ):
+            detail += "; derive it from Plugin, and have __init__(self, args, handle) call super()'s"
+        return self.breaks(phase, rule, detail, place)
 
     def breaks(self, phase: str, rule: str, detail: str, place: tuple[str, int, str] | None = None) -> Broken:
         """It is also kept, since the plugin may catch it."""
@@ -163,10 +175,8 @@ class ThreadedProbe(Probe):
             if type(part).__module__.startswith("refsched."):
                 watch(part)
         watch(self.plugin, self.name, deep=True)
-        for base in type(self.plugin).__mro__:
-            for name, value in vars(base).items():
-                if isinstance(value, dict | list | set) and not name.startswith("__"):
-                    watch(value, f"{base.__name__}.{name}", deep=True)
+        for name, value in outside_state(type(self.plugin)):
+            watch(value, name, deep=True)
 
     def around(self, phase: str, method: Method, *arguments: Any) -> Any:
         # The scheduler's own locks order a prompt call with the next cycle by chance. A sleep orders nothing.
