@@ -30,6 +30,8 @@ _PASTING_FAULTS = (
     (r"^ *\t", "indent with spaces, not tabs"),
     (r"^```", "remove the Markdown fence"),
     (r"\xa0", "replace the no-break space with a plain one"),
+    (r"^\s*(//|/\*)", "remove the comment, or start it with #"),
+    (r"^\s*[\u2013\u2014\u2022] ", "replace the dash or bullet with a hyphen"),
     (r"\{\{", "is this a template that was not rendered?"),
 )
 
@@ -106,8 +108,8 @@ class Source:
 
 
 def _pasting_hint(text: str, line: int) -> str:
-    """The likely cause of a syntax error on this line, counted from 0, or the one before."""
-    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
+    """The likely cause of a syntax error on this line, counted from 0, or the two before."""
+    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 2) : line + 1])
     return next(
         (f"; {advice}" for pattern, advice in _PASTING_FAULTS if re.search(pattern, nearby, re.M)), ""
     )
@@ -212,6 +214,7 @@ class _Builder:
                 raise self._error(event, "a key must be text; is this a template that was not rendered?")
             if value in parent.value:
                 hint = "; is a `---` missing between two objects?" if value in ("apiVersion", "kind") else ""
+                hint = hint or _pasting_hint(self._source.text, event.start_mark.line)
                 raise self._error(event, f"the key {value!r} is repeated{hint}")
             parent.key = value
         else:

@@ -8,6 +8,7 @@ import os
 from racecheck import UsageError, commands
 from refsched.incidents import Incident, Version, all_incidents, find_incident, load_incident
 from refsched.incidents._beside import GoStack, words
+from refsched.incidents._catalogue import as_reference
 from refsched.incidents._reproduction import choose
 from refsched.incidents._reproduction import run as run_incident
 from refsched.triage import Match, read_reports
@@ -40,6 +41,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _find(target: str) -> tuple[Incident, Match | None]:
+    target = as_reference(target)
     is_known = any(target in (each.name, *each.references) for each in all_incidents())
     has_shape_of_path = "#" not in target and (os.sep in target or "." in target)
     if is_known or not (target == "-" or has_shape_of_path or os.path.exists(target)):

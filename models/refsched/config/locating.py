@@ -11,6 +11,7 @@ from refsched.api.documents import Source
 from refsched.api.fields import Field
 
 KIND = "KubeSchedulerConfiguration"
+MOST_KINDS_NAMED = 12
 _NAMES_THE_KIND = re.compile(rf"""^[^#\n]*\bkind["']?\s*:\s*["']?{KIND}\b""", re.M)
 _OPENS_A_BLOCK = re.compile(r":\s+\|[-+\d]*\s*(#.*)?$")
 
@@ -34,8 +35,9 @@ class _Embedded(Source):
         return outer.error(start, f"{self.holder.name}{f', line {line}' if line else ''}: {cause}")
 
 
-def _documents(source: Source) -> Iterator[Field]:
-    return (Field(each, source, index) for index, each in enumerate(source.documents()))
+def _all_objects(source: Source) -> Iterator[tuple[str, Field]]:
+    for index, document in enumerate(source.documents()):
+        yield from _objects(Field(document, source, index))
 
 
 def _objects(field: Field, implied_kind: str = "") -> Iterator[tuple[str, Field]]:
@@ -62,7 +64,7 @@ def _held_by(config_map: Field) -> list[Field]:
 
 
 def _configurations(source: Source) -> Iterator[Field]:
-    for kind, found in (each for document in _documents(source) for each in _objects(document)):
+    for kind, found in _all_objects(source):
         if kind == KIND:
             yield found
         elif kind == "ConfigMap" and not isinstance(source, _Embedded):
@@ -75,7 +77,9 @@ def _configurations(source: Source) -> Iterator[Field]:
 def find_configuration(source: Source) -> Field:
     found = [*_configurations(source)]
     if not found:
-        raise source.error(None, f"holds no object with `kind: {KIND}`, and no ConfigMap with one")
+        kinds = [*dict.fromkeys(repr(kind[:80]) for kind, _ in _all_objects(source) if kind)]
+        instead = f"; it has {', '.join(kinds[:MOST_KINDS_NAMED])}" if kinds else ""
+        raise source.error(None, f"holds no object with `kind: {KIND}`, and no ConfigMap with one{instead}")
     if len(found) > 1:
         raise found[1].error(f"a second {KIND}; keep only the one that the scheduler is started with")
     return found[0]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from refsched.incidents import all_incidents, reproduce
+from refsched.incidents import all_incidents, find_incident, reproduce
 
 FAULTS = {
     f"{incident.name} {version.name}".strip(): (incident, version.name)
@@ -79,3 +79,8 @@ def test_a_fault_that_needs_an_interleaving_is_not_in_the_ordinary_run():
     result = reproduce(incident, schedules=1)
     assert not result.reproduced
     assert result.notes[0].startswith("WARNING: ignored-devices (v1.8.2) was not reproduced")
+
+
+def test_the_address_of_an_issue_names_its_incident():
+    address = "https://github.com/kubernetes/kubernetes/issues/95887#issuecomment-1"
+    assert find_incident(address).name == "cyclestate-unlocked"
