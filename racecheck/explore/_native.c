@@ -20,6 +20,7 @@ static inline int on_owner(void) { return PyThread_get_thread_ident() == owner; 
 #define REGION_SLOTS (1 << 16)
 #define HEADER_BYTES 32 /* the most that CPython puts in front of an object */
 #define FREE_LIST_LENGTH 100
+#define ITERATOR_FREE_LIST_LENGTH 16
 
 static struct { uintptr_t number; uint8_t *bits; } regions[REGION_SLOTS];
 static uint16_t used_slots[REGION_SLOTS / 2];
@@ -79,17 +80,22 @@ static void *hook_calloc(void *context, size_t count, size_t size)
     return born(underlying.calloc(context, count, size), count * size);
 }
 
-/* Lists and dicts are recycled without the allocator, so those that wait for reuse are aged here. */
+/* Lists, dicts and some iterators are recycled without the allocator, so those that wait for reuse are aged here. */
 static int age_free_lists(void)
 {
-    PyObject *spare[2 * FREE_LIST_LENGTH];
+    enum { CONTAINERS = 2 * FREE_LIST_LENGTH, ALL = CONTAINERS + 3 * ITERATOR_FREE_LIST_LENGTH };
+    PyObject *spare[ALL], *iterables = Py_BuildValue("[]()N", PyObject_CallFunction((PyObject *)&PyRange_Type, "i", 1));
     int made = 0;
-    for (; made < 2 * FREE_LIST_LENGTH; made++) {
-        if (!(spare[made] = made % 2 ? PyList_New(0) : PyDict_New())) break;
+    for (; iterables && made < ALL; made++) {
+        if (made >= CONTAINERS) spare[made] = PyObject_GetIter(PyTuple_GET_ITEM(iterables, made % 3));
+        else spare[made] = made % 2 ? PyList_New(0) : PyDict_New();
+        if (!spare[made]) break;
         set_age((uintptr_t)spare[made], born_young);
     }
+    if (iterables) set_age((uintptr_t)PyTuple_GET_ITEM(iterables, 0), born_young);
     for (int index = 0; index < made; index++) Py_DECREF(spare[index]);
-    return made == 2 * FREE_LIST_LENGTH ? 0 : -1;
+    Py_XDECREF(iterables);
+    return made == ALL ? 0 : -1;
 }
 
 static PyObject *set_births(PyObject *module, PyObject *flag)

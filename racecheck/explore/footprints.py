@@ -66,15 +66,19 @@ def footprint_of(code: CodeType) -> Footprint:
 def _roots_of_changes(steps: list[dis.Instruction]) -> set[str | None]:
     """`self.items[k] = v` starts at the same column as its root, `self`. None is a root that is unknown."""
     variables: dict[object, str] = {}
+    unplaced: dict[object, set[str | None]] = {}
     roots: set[str | None] = set()
     for step in steps:
         name, where = step.argval, step.positions
-        start = where and where.col_offset is not None and (where.lineno, where.col_offset)
+        line = where and where.lineno
+        if step.opname.count("_FAST") == 2 and "_LOAD_FAST" in step.opname:
+            unplaced.setdefault(line, set()).add(name[1])  # Two instructions in one keep the first's place.
+        start = where and where.col_offset is not None and (line, where.col_offset)
         loads_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
         if (loads_attribute or step.opname == "LOAD_GLOBAL") and name in _CHANGING_FUNCTIONS:
             roots.add(None)
         elif step.opname in _STORES or (loads_attribute and name in _CHANGING_METHODS):
-            roots.add(variables.get(start))
+            roots |= {variables[start]} if start in variables else unplaced.get(line, {None})
         elif start and step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
             variables[start] = name if type(name) is str else name[0]
     return roots

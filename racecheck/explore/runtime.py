@@ -127,6 +127,9 @@ class Runtime(Record):
             self.leave(None)
 
     def enter(self) -> None:
+        if self.control.schedules == 1:
+            # The test runner's own loops have left old iterators to be recycled.
+            _native.set_births(_native.set_births(False))
         if not self.uncontrolled:
             self.set_level(self.level)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from inspect import CO_OPTIMIZED
-from types import FrameType
+from types import FrameType, WrapperDescriptorType
 
 from racecheck.explore.events import ITERATES, SYNC, WRITE, Event, conflict
 from racecheck.explore.stacks import is_ours
@@ -27,7 +27,7 @@ def completes_a_lap(task: Task, place: int, target: object, frame: FrameType, tr
     """Called before a step at the task's anchor, or when its quiet spell reaches `spin_check`."""
     index = len(trace)
     if place == task.anchor and task.quiet:
-        if (id(target), local_state(frame)) == task.anchor_state:
+        if (_identity(target), local_state(frame)) == task.anchor_state:
             if not _advances_a_loop(task, trace):
                 task.stalls += 1
                 return True
@@ -36,7 +36,11 @@ def completes_a_lap(task: Task, place: int, target: object, frame: FrameType, tr
             task.anchor = -1
     if task.quiet >= task.spin_check:
         task.spin_check = 2 * task.quiet + 2
-        task.anchor, task.anchor_index, task.anchor_state = place, index, (id(target), local_state(frame))
+        task.anchor, task.anchor_index, task.anchor_state = (
+            place,
+            index,
+            (_identity(target), local_state(frame)),
+        )
         task.stalls = 0
     return False
 
@@ -45,6 +49,14 @@ def _advances_a_loop(task: Task, trace: list[Event]) -> bool:
     """A loop over equal items changes no variable. An inner loop would take more than one step a lap."""
     lap = trace[task.anchor_index :]
     return 1 in Counter(event[2] for event in lap if event[0] == task.id and event[4] & ITERATES).values()
+
+
+def _identity(value: object) -> object:
+    """Each lap may make its own iterator, and whether that gets the last one's address is chance."""
+    kind = type(value)
+    if kind in _BY_VALUE:
+        return value
+    return id(kind) if type(vars(kind).get("__next__")) is WrapperDescriptorType else id(value)
 
 
 def local_state(innermost: FrameType) -> list[object]:
@@ -57,7 +69,7 @@ def local_state(innermost: FrameType) -> list[object]:
             state.append(frame.f_lasti)
             if frame.f_code.co_flags & CO_OPTIMIZED:
                 variables = frame.f_locals
-                state += [each if type(each) in _BY_VALUE else id(each) for each in variables.values()]
+                state += map(_identity, variables.values())
                 # Before 3.13 the frame keeps this copy, and with it objects that the program lets go.
                 if type(variables) is dict and sys.getrefcount(variables) <= 3:
                     variables.clear()
