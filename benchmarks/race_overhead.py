@@ -33,11 +33,16 @@ def measure(launcher, workload, scale, timeout=None):
     return json.loads(done.stdout)
 
 
+def best_pair(workload, size, repeats):
+    """The plain run and the checked one, taken in turns so that both meet the same noise."""
+    pairs = [[measure(launcher, workload, size) for launcher in (PLAIN, CHECKED)] for _ in range(repeats)]
+    return [min(side, key=lambda run: run["seconds"]) for side in zip(*pairs, strict=True)]
+
+
 def speed(repeats):
     print(f"{'workload':18} {'plain s':>8} {'time':>7} {'memory':>7}")
     for workload in SPEED:
-        pairs = [[measure(launcher, workload, 1) for launcher in (PLAIN, CHECKED)] for _ in range(repeats)]
-        plain, checked = (min(side, key=lambda run: run["seconds"]) for side in zip(*pairs, strict=True))
+        plain, checked = best_pair(workload, 1, repeats)
         slower, larger = (checked[key] / plain[key] for key in ("seconds", "megabytes"))
         print(f"{workload:18} {plain['seconds']:8.2f} {slower:6.2f}x {larger:6.2f}x")
 
@@ -58,12 +63,10 @@ def peer():
             print(f"{workload:18} {ours / plain:8.1f}x {theirs}")
 
 
-def scale():
+def scale(repeats):
     print(f"{'workload':20} {'time':>7} {'memory':>7}   ten times the size takes, checked (plain)")
     for workload in SCALE:
-        (small, large), (plain_small, plain) = (
-            [measure(launcher, workload, size) for size in (0.1, 1)] for launcher in (CHECKED, PLAIN)
-        )
+        (plain_small, small), (plain, large) = (best_pair(workload, size, repeats) for size in (0.1, 1))
         slower, larger = (large[key] / plain[key] for key in ("seconds", "megabytes"))
         growth = [
             f"{large[key] / small[key]:.1f}x ({plain[key] / plain_small[key]:.1f}x) the {name}"
@@ -94,6 +97,4 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=("speed", "peer", "scale", "soak"), nargs="?", default="speed")
     parser.add_argument("amount", type=int, nargs="?", default=3, help="repeats, or seconds of the soak")
     options = parser.parse_args()
-    {"speed": speed, "peer": lambda _: peer(), "scale": lambda _: scale(), "soak": soak}[options.what](
-        options.amount
-    )
+    {"speed": speed, "peer": lambda _: peer(), "scale": scale, "soak": soak}[options.what](options.amount)
