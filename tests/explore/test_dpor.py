@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from racecheck.explore.control import Control
 from racecheck.explore.strategies.dpor import Dpor
 from racecheck.instrument.session import instrumenter
+from support.exploring import run_all
 
 names, locks = st.sampled_from("xy"), st.integers(0, 1)
 plain = st.one_of(
@@ -141,14 +142,6 @@ class World:
     def outcome(self):
         cells = (self.cells.x, self.cells.y)
         return tuple(map(tuple, self.seen)), cells, tuple(self.table.items()), tuple(self.items)
-
-
-def run_all(*jobs):
-    threads = [threading.Thread(target=job) for job in jobs]
-    for each in threads:
-        each.start()
-    for each in threads:
-        each.join()
 
 
 def exhaust(make_jobs):
