@@ -353,6 +353,7 @@ class _Flow:
             self.intents.mark(node, Tag.UPDATES)
         if name in NEED_AN_ITEM and (len(args) == 1 or name == "heapreplace"):
             self.intents.require_item(node, owner, None, NEED_AN_ITEM[name])
+        name = "setattr" if name == "__setattr__" and len(args) == 3 else name
         if name in ("getattr", "hasattr", "setattr", "delattr") and len(args) > 1:
             attribute = args[1].spelling.strip("'")
             location = f"{owner}.{attribute}"

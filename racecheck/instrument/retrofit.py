@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 from types import CodeType, FunctionType
 
 from racecheck.instrument.compiling import Dialect, code_pairs
@@ -45,6 +46,15 @@ def swap_code(function: FunctionType, twins: dict[CodeType, CodeType]) -> bool:
     if twin:
         function.__code__ = twin
     return twin is not None
+
+
+def restore_code(function: FunctionType, twins: dict[CodeType, CodeType]) -> bool:
+    """The reverse of `swap_code`. No two sites are equal, so a twin is known by its instructions."""
+    identity = attrgetter("co_qualname", "co_firstlineno", "co_names", "co_code")
+    plain = next((old for old, new in twins.items() if identity(new) == identity(function.__code__)), None)
+    if plain:
+        function.__code__ = plain
+    return plain is not None
 
 
 def plain_functions(files: dict[int, str]) -> list[FunctionType]:

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from racecheck.instrument import imports
 from racecheck.instrument.borrowed import instrument_containers
 from racecheck.instrument.compiling import PLAIN, Dialect, instrumented_code
 from racecheck.instrument.operations import describe_operations
-from racecheck.instrument.retrofit import plain_functions, replacements, swap_code
+from racecheck.instrument.other_compilers import instrument_transformed, spare_numba
+from racecheck.instrument.retrofit import plain_functions, replacements, restore_code, swap_code
 from racecheck.instrument.selection import Selection
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
 from racecheck.unmocked import keep_builtins
 
 keep_builtins(globals())
+
+COMPILED_ANEW = "another tool, such as a decorator, compiles it anew"
 
 
 def pytest_dialect(config: Any) -> Dialect:
@@ -48,13 +52,16 @@ def _function_of(thing: Any) -> Any:
     return getattr(thing, "__func__", thing)
 
 
-def _reads_plain_source(loader: SourceFileLoader, name: str | None) -> bool:
-    """A subclass may transform what it loads. For another module's name, a loader raises."""
+def _transforms(loader: SourceFileLoader) -> bool:
     return (
-        type(loader).source_to_code is SourceFileLoader.source_to_code
-        and type(loader).get_data is SourceFileLoader.get_data
-        and name in (None, loader.name)
+        type(loader).source_to_code is not SourceFileLoader.source_to_code
+        or type(loader).get_data is not SourceFileLoader.get_data
     )
+
+
+def _dialect_of(namespace: dict[str, Any]) -> Dialect:
+    config = getattr(namespace.get("__loader__"), "config", None) if "@pytest_ar" in namespace else None
+    return pytest_dialect(config) if config else PLAIN
 
 
 class Instrumenter:
@@ -99,12 +106,18 @@ class Instrumenter:
     def is_instrumented(self, function: object) -> bool:
         return _has_code(function) and _core.code_mark(_function_of(function).__code__) == Mark.CHECKED
 
-    def load(self, name: str, path: str, dialect: Dialect = PLAIN) -> CodeType | None:
+    def load(
+        self, name: str, path: str, dialect: Dialect = PLAIN, transformer: SourceFileLoader | None = None
+    ) -> CodeType | None:
         """The module's instrumented code, or None if it is to be loaded in the ordinary way."""
         try:
             if not self.selection.selects(name, path):
                 return None
-            code = instrumented_code(path, dialect)
+            code = (
+                instrument_transformed(transformer, path) if transformer else instrumented_code(path, dialect)
+            )
+            if code is None:
+                return None
         except Exception as error:  # The ordinary way raises it again, if it is the user's.
             self._judged.add(name)
             self.failed[name] = _explain(error)
@@ -114,8 +127,13 @@ class Instrumenter:
         return code
 
     def account_for_other_loaders(self) -> None:
-        """Catch up on, or name, the modules that were loaded past the import hook."""
+        """Name the modules that were loaded past the import hook, and the functions compiled anew."""
         self._catch_up(stale=False, late=True)
+        loaded = self.instrumented.keys() - self._twins.keys()
+        for name, function in self._plain_functions(loaded):
+            code = function.__code__
+            if code.co_names and not any(isinstance(each, _core.Site) for each in code.co_consts):
+                self.failed.setdefault(f"{name}.{code.co_qualname}", COMPILED_ANEW)
 
     def _hook(self) -> None:
         if self._hooked:
@@ -125,11 +143,14 @@ class Instrumenter:
         self.failed |= instrument_containers()
         imports.listen_to_imports()
         imports.after_import.append(self._finish_import)
+        self._finish_import("numba.core.bytecode")
         ordinary: Callable[[SourceFileLoader, str], CodeType | None] = SourceFileLoader.get_code
 
         @functools.wraps(ordinary)
         def get_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
-            if _reads_plain_source(loader, fullname) and (code := self.load(loader.name, str(loader.path))):
+            transformer = loader if _transforms(loader) else None
+            is_its_own = fullname in (None, loader.name)  # For another module's name, a loader raises.
+            if is_its_own and (code := self.load(loader.name, str(loader.path), PLAIN, transformer)):
                 return code
             try:
                 return ordinary(loader, fullname)
@@ -168,6 +189,8 @@ class Instrumenter:
         return False
 
     def _finish_import(self, name: str) -> None:
+        if name == "numba.core.bytecode" and name in sys.modules:
+            spare_numba(sys.modules[name], self._restore)
         if name in self._importing:
             self._importing.discard(name)
             self._catch_up(stale=True)
@@ -188,9 +211,8 @@ class Instrumenter:
             self._swap()
 
     def _prepare(self, name: str, path: str, namespace: dict[str, Any]) -> bool:
-        config = getattr(namespace.get("__loader__"), "config", None) if "@pytest_ar" in namespace else None
         try:
-            self._twins[name] = replacements(path, pytest_dialect(config) if config else PLAIN)
+            self._twins[name] = replacements(path, _dialect_of(namespace))
         except Exception as error:
             self.failed[name] = _explain(error)
             return False
@@ -199,10 +221,19 @@ class Instrumenter:
         self.instrumented[name] = path
         return True
 
+    def _restore(self, function: FunctionType) -> None:
+        code, namespace = function.__code__, function.__globals__
+        with contextlib.suppress(OSError, SyntaxError):
+            if restore_code(function, replacements(code.co_filename, _dialect_of(namespace))):
+                self.failed[f"{namespace.get('__name__')}.{code.co_qualname}"] = COMPILED_ANEW
+
+    def _plain_functions(self, modules: Iterable[str]) -> list[tuple[str, FunctionType]]:
+        names = {id(_namespace(sys.modules.get(name))): name for name in modules if name in sys.modules}
+        found = plain_functions({key: self.instrumented[name] for key, name in names.items()})
+        return [(names[id(function.__globals__)], function) for function in found]
+
     def _swap(self) -> None:
-        names = {id(_namespace(sys.modules.get(name))): name for name in self._twins if name in sys.modules}
-        for function in plain_functions({key: self.instrumented[name] for key, name in names.items()}):
-            name = names[id(function.__globals__)]
+        for name, function in self._plain_functions(self._twins):
             if not swap_code(function, self._twins[name]):
                 self.failed[f"{name}.{function.__qualname__}"] = "its code differs from its source file"
 

@@ -88,6 +88,12 @@ def _maybe_ended(result: object, thread: threading.Thread, *_: object, **__: obj
         _core.rest()
 
 
+def replaced_by() -> str:
+    """The library, such as gevent, that has put greenlets in the place of threads."""
+    package = str(getattr(threading.get_ident, "__module__", "")).partition(".")[0]
+    return package if package in ("gevent", "eventlet") else ""
+
+
 def install(patches: Patches) -> None:
     bookkeeping = "start join is_alive _bootstrap_inner _delete _stop _set_tstate_lock _wait_for_tstate_lock"
     mark(threading.Thread, bookkeeping, Mark.BOOKKEEPING)

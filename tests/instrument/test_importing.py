@@ -96,7 +96,7 @@ def test_what_cannot_be_rewritten_runs_as_it_is_and_is_named(python):
 
 def test_other_ways_to_load_a_module(python):
     script = """
-        import importlib.machinery, importlib.util, inspect, runpy, shop, sys
+        import ast, importlib.machinery, importlib.util, inspect, runpy, shop, sys
 
         def load(name, loader=None):
             spec = importlib.util.spec_from_file_location(name, shop.__file__, loader=loader)
@@ -108,14 +108,49 @@ def test_other_ways_to_load_a_module(python):
             def source_to_code(self, data, path, *args, **keywords):
                 return compile(data.replace(b"= 0", b"= 2"), path, "exec")
 
+        class Transforming(importlib.machinery.SourceFileLoader):
+            def source_to_code(self, data, path, *args, **keywords):
+                tree = ast.parse(data)
+                tree.body[0].body[0].body[0].value.value = 2
+                return compile(tree, path, "exec")
+
+        class Executing(importlib.machinery.SourceFileLoader):
+            def exec_module(self, module):
+                exec(self.get_data(self.path), vars(module))
+
         assert type(shop.__loader__) is importlib.machinery.SourceFileLoader
         assert inspect.getsource(shop.Cart.add).strip().startswith("def add")
         assert instrumenter.is_instrumented(importlib.reload(shop).Cart.add)
         assert instrumenter.is_instrumented(load("by_path").Cart.add)
         assert instrumenter.is_instrumented(runpy.run_module("shop")["Cart"].add)
-        assert load("doubled", Doubling("doubled", shop.__file__)).Cart().count == 2
+        for loader in (Doubling, Transforming):
+            cart = load("doubled", loader("doubled", shop.__file__)).Cart()
+            assert cart.count == 2 and instrumenter.is_instrumented(cart.add)
+        load("executed", Executing("executed", shop.__file__))
         instrumenter.account_for_other_loaders()
-        assert instrumenter.failed["doubled"] == "it was loaded by an import hook of its own"
+        assert instrumenter.failed == {"executed": "it was loaded by an import hook of its own"}
+    """
+    assert passes(python("-c", START + textwrap.dedent(script), shop=SHOP))
+
+
+def test_a_function_that_another_tool_compiles_is_named(python, tmp_path):
+    """Numba is stood in for by the one function of it that racecheck relies on."""
+    (tmp_path / "numba/core").mkdir(parents=True)
+    (tmp_path / "numba/core/bytecode.py").write_text(
+        "def get_code_object(function): return function.__code__"
+    )
+    script = """
+        import inspect, shop
+        from numba.core.bytecode import get_code_object
+
+        plain = {}
+        exec(compile(inspect.getsource(shop), shop.__file__, "exec"), plain)
+        assert shop.Cart.add.__code__ != plain["Cart"].add.__code__
+        assert get_code_object(shop.Cart.add) == plain["Cart"].add.__code__
+
+        shop.Cart.__init__ = type(shop.Cart.add)(plain["Cart"].__init__.__code__, vars(shop))
+        instrumenter.account_for_other_loaders()
+        assert sorted(instrumenter.failed) == ["shop.Cart.__init__", "shop.Cart.add"]
     """
     assert passes(python("-c", START + textwrap.dedent(script), shop=SHOP))
 

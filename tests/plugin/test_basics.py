@@ -84,8 +84,8 @@ def test_what_was_not_checked_is_named(project):
                 import importlib.machinery, importlib.util, subprocess, sys
 
                 class Loader(importlib.machinery.SourceFileLoader):
-                    def source_to_code(self, data, path, *args, **keywords):
-                        return compile(data, path, "exec")
+                    def get_code(self, name):
+                        return compile(self.get_data(self.path), self.path, "exec")
 
                 def test_own_loader():
                     path = __file__.replace("test_it.py", "shop.py")
@@ -102,6 +102,14 @@ def test_what_was_not_checked_is_named(project):
     assert "racecheck/" not in run.out.partition("= racecheck =")[0]
     assert run.says("not instrumented: shop: it was loaded by an import hook of its own")
     assert run.says("--race-include=nothing_here matched no module")
+
+
+def test_threads_that_gevent_has_replaced_are_not_taken_for_checked(project):
+    files = {
+        "gevent.py": "import _thread\ndef get_ident(): return _thread.get_ident()",
+        "test_it.py": "import gevent, threading\nthreading.get_ident = gevent.get_ident\ndef test_a(): pass",
+    }
+    assert project.write(files).pytest("--race").says("WARNING: gevent has replaced threads with its own")
 
 
 def test_a_run_that_checks_nothing_says_so(project):
