@@ -20,6 +20,7 @@ from racecheck.instrument.session import instrumenter
 from racecheck.shadow import _core
 from racecheck.sync import (
     barriers,
+    caches,
     descriptors,
     event_loops,
     events,
@@ -47,6 +48,7 @@ PRIMITIVES = (
     event_loops,
     descriptors,
     modules,
+    caches,
     incidental,
 )
 
@@ -123,6 +125,8 @@ class Detector:
         """What was not checked."""
         counts = _core.statistics()
         notes = [*self._notes, *(text.format(counts[name]) for name, text in LIMITS.items() if counts[name])]
+        if library := threads.replaced_by():
+            notes.append(f"WARNING: {library} has replaced threads with its own, which were not checked")
         if _core.untracked_types:
             notes.append(
                 f"attributes of these C types were not checked: {', '.join(sorted(_core.untracked_types))}"

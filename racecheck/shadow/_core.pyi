@@ -125,6 +125,9 @@ def rest() -> None:
 def linger(microseconds: int, /) -> None:
     """Let other threads run, unless an observer decides when they do."""
 
+def order_cached_results(cache_type: type, /) -> None:
+    """From now on, a call of such an object that returns an old result follows the call that built it."""
+
 def hold(lock: object, blocking: bool, shared: bool = False, /) -> None:
     """The current thread now holds `lock`. This is for reports and lock order; it orders nothing."""
 

@@ -16,14 +16,20 @@ from racecheck.unmocked import keep_builtins
 keep_builtins(globals())
 
 LINGER_MICROSECONDS = 2000
+MOST_LINGERS = 25
 
 _new_workers: set[int] = set()
+_submitters: set[int] = set()
 
 
 def _took_a_task(*_: object) -> None:
     if (worker := get_ident()) in _new_workers:
         _new_workers.discard(worker)
-        _core.linger(LINGER_MICROSECONDS)
+        # On a busy machine the submitter may be slow to come back from starting this worker, or the next.
+        for _attempt in range(MOST_LINGERS):
+            _core.linger(LINGER_MICROSECONDS)
+            if not _submitters:
+                break
 
 
 def _worker_starts(executor: Callable[[], object], *_: object) -> None:
@@ -59,6 +65,13 @@ def _worker_maker(real: Callable[..., Any]) -> Any:
 def install(patches: Patches) -> None:
     def install_executor(module: Any) -> None:
         patches.around(module, "_worker", _worker_starts, _worker_ends, always=True)
+        patches.around(
+            module.ThreadPoolExecutor,
+            "_adjust_thread_count",
+            lambda *_: _submitters.add(get_ident()),
+            lambda *_: _submitters.discard(get_ident()),
+            always=True,
+        )
         patches.around(module._base.Future, "set_running_or_notify_cancel", after=_took_a_task)
 
     patches.when_imported("concurrent.futures.thread", install_executor)

@@ -7,7 +7,7 @@ static PyObject *setattr_name;
 
 int attributes_init(void) { return (setattr_name = PyUnicode_InternFromString("__setattr__")) ? 0 : -1; }
 
-static bool has_dict(PyTypeObject *type) { return type->tp_dictoffset || PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT); }
+bool has_dict(PyTypeObject *type) { return type->tp_dictoffset || PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT); }
 
 /* Such a class may lock, or store somewhere else. What it does is seen in its own code. */
 bool has_python_setattr(PyObject *object)

@@ -57,6 +57,15 @@ bool channel_acquire(PyObject *object, uint64_t key, bool counted)
     return found;
 }
 
+bool has_channel(PyObject *object, uint64_t key)
+{
+    Shadow *shadow = open_existing_shadow(object);
+    bool found = shadow && find_cell(shadow, channel_key(key));
+    if (shadow)
+        close_shadow(object);
+    return found;
+}
+
 /* Permits are used oldest first, as in a Go channel: taking one follows all releases but those still unused. */
 
 #define PERMIT_RING 64 /* An overwritten entry only orders more. */

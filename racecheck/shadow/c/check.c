@@ -75,17 +75,22 @@ static Py_NO_INLINE void resolve_suspicion(Check *check, uint64_t key)
     Suspicion *suspicion = find_suspicion(rare, key, check->record.slot);
     if (!suspicion)
         return;
-    if (check->record.tags & MAY_DEPEND && suspicion->read.time > RELAXED(floor_time))
+    bool reads_too = check->access->tags & AT_ONCE;
+    if (check->record.tags & MAY_DEPEND && !reads_too && suspicion->read.time > RELAXED(floor_time))
         add_race(check, (Race){suspicion->rival, suspicion->read, check->record, key != HEADER});
     *suspicion = rare->suspicions[--rare->suspicion_count];
+}
+
+static bool is_softly_ordered(const Check *check, const Cell *cell, const Record *earlier)
+{
+    bool made_it = earlier->tags & FRESH && check->access->sort != AN_ITEM; /* No later race can undo that order. */
+    return check->soft_edges_count && (made_it || !cell->raced) && earlier->time <= known(check->thread->clock, earlier->slot).soft;
 }
 
 /* For a conflicting access that no synchronisation orders. */
 static Py_NO_INLINE void judge(Check *check, Cell *cell, const Record *earlier, bool one_location)
 {
-    bool softly_ordered = earlier->time <= known(check->thread->clock, earlier->slot).soft;
-    bool made_it = earlier->tags & FRESH && check->access->sort != AN_ITEM; /* No later race can undo that order. */
-    if ((softly_ordered && check->soft_edges_count && (made_it || !cell->raced)) || in_finished_import(earlier->slot, earlier->time))
+    if (is_softly_ordered(check, cell, earlier) || in_finished_import(earlier->slot, earlier->time))
         return;
     const Record *later = &check->record;
     check->repeatable = false;
@@ -212,14 +217,14 @@ static inline void check_item_against_header(Check *check, int extent)
     int followed = 0;
     for (uint32_t index = 0; index < header->count; index++) {
         Record *earlier = &records[index];
-        if (!(earlier->extent & (WRITES_ITEMS | INSERTS)) || is_ordered(check, earlier))
+        if (!(earlier->extent & (WRITES_ITEMS | INSERTS)) || is_ordered(check, earlier) || is_softly_ordered(check, header, earlier))
             continue;
         if (earlier->extent & WRITES_ITEMS) {
             set_extent(check, extent);
             judge(check, header, earlier, false);
             followed |= WRITES_ITEMS;
         }
-        else if (earlier->item == ANY_ITEM)
+        else if (earlier->item == ANY_ITEM || (check->access->vague_key && !find_cell(check->shadow, check->access->cell)))
             followed |= INSERTS;
     }
     if (followed && check->access->sees_value) {

@@ -255,7 +255,7 @@ static void record_merge(Outcome *outcome)
         }
     }
     for (Py_ssize_t index = 0; keys && index < PyList_GET_SIZE(keys); index++) {
-        bool exact;
+        bool exact = true;
         Access item = *access;
         item.cell = fingerprint(item.key = PyList_GET_ITEM(keys, index), &exact);
         item.cell_extent = WRITES_ITEMS;
@@ -270,7 +270,7 @@ static void record_merge(Outcome *outcome)
 static void describe_keyed(Outcome *outcome)
 {
     Access *access = &outcome->access;
-    bool grew = outcome->after > outcome->before, shrank = outcome->after < outcome->before, exact;
+    bool grew = outcome->after > outcome->before, shrank = outcome->after < outcome->before, exact = true;
     switch (outcome->effect) {
     case GET: case CONTAINS:
         return touch_item(outcome, 0, false);
@@ -403,6 +403,7 @@ PyObject *operate(Site *site, int effect, PyObject *container, PyObject *key, Py
         if (family != SEQUENCE) {
             outcome.access.cell = fingerprint(key, &exact);
             outcome.access.item = ITEM_WITH_OWN_CELL;
+            outcome.access.vague_key = !exact;
         }
         else if (effect == CONTAINS || effect == REMOVE) {
             uint64_t value = fingerprint(key, &exact);

@@ -319,7 +319,7 @@ typedef struct {
     uint64_t cell;          /* 0 if no single item or variable is touched */
     int cell_extent, header_extent;
     int item;
-    bool sees_value;
+    bool sees_value, vague_key; /* an equal key may have another cell */
     PyObject *label; /* a result: set if the object is watched, and alive as long as it is */
     bool deep;
     uint64_t *reshapes; /* for a loop: the container's count at the previous step */
@@ -356,6 +356,7 @@ void recall(PyObject *object, uint64_t cell, Record *record); /* in threads.c, w
 
 void channel_release(PyObject *object, uint64_t key, bool counted);
 bool channel_acquire(PyObject *object, uint64_t key, bool counted);
+bool has_channel(PyObject *object, uint64_t key);
 void give_permits(PyObject *object, uint64_t count);
 void take_permit(PyObject *object, uint64_t remaining);
 void hold_lock(PyObject *lock, bool could_deadlock, bool shared, uint32_t depth);
@@ -410,16 +411,28 @@ int foresee_change(Site *site, PyObject *container, PyObject *source);
 
 typedef struct { PyObject *object, *name; uint64_t key; int sort; bool class_too, plain; } Place;
 
+/* Or any other descriptor that an attribute of the object's own can stand in for. */
+static inline bool is_cached_property(const Place *place) { return !place->plain && !PyType_Check(place->object); }
+
 extern PyObject *adopt_callback;
 int attributes_init(void);
 bool locate(PyObject *object, PyObject *name, uint64_t key, Place *place);
 bool locate_at(Site *site, PyObject *object, Place *place);
+bool has_dict(PyTypeObject *type);
 bool has_python_setattr(PyObject *object);
 int notify_code_write(Site *site, PyObject *object, PyObject *name, int effect);
 int notify_place(Site *site, const Place *place, int effect);
 void record_place(Site *site, const Place *place, int effect, int dropped_tags);
 void adopt(PyObject *value, PyObject *label, PyObject *name, bool deep);
 PyObject *variable_hook(Site *site, PyObject *value);
+
+/* unseen.c */
+
+uint64_t time_now(void); /* 0 while nothing is recorded */
+void pass_through_cache(PyObject *holder, uint64_t key, uint64_t began);
+void order_cached_results(PyTypeObject *cache_type);
+bool may_store_unseen(Site *site, PyObject *object, bool stored);
+bool holds_itself(const Place *place, PyObject *value);
 
 /* calls.c */
 
@@ -437,7 +450,7 @@ bool is_immutable(PyObject *object);
 
 extern PyTypeObject SiteType, ProxyType, StepperType, LoaderType;
 PyObject *new_loader(Site *site, PyObject *target, const Place *place);
-int before_store(Site *site, PyObject *object, int effect, int dropped_tags);
+int before_store(Site *site, PyObject *object, const Place *place, int effect, int dropped_tags);
 bool is_opaque_method(PyObject *callable);
 PyObject *new_proxy(Site *site, PyObject *target);
 PyObject *new_call_proxy(Site *site, PyObject *callable, PyObject *receiver, const Operation *operation);

@@ -47,6 +47,7 @@ static uint64_t digest_of(PyObject *key, int depth, bool *exact)
         return PyBytes_Type.tp_hash(key) + 1;
     if (PyFrozenSet_Check(key))
         return PyFrozenSet_Type.tp_hash(key);
+    *exact &= depth <= MAX_DEPTH;
     if (key == Py_None || depth > MAX_DEPTH)
         return mix((uintptr_t)key);
     if (PyTuple_Check(key)) {

@@ -282,6 +282,14 @@ FUNCTION(linger)
     Py_RETURN_NONE;
 }
 
+FUNCTION(order_cached_results)
+{
+    PyTypeObject *type;
+    PARSE("O!", &PyType_Type, &type);
+    order_cached_results(type);
+    Py_RETURN_NONE;
+}
+
 FUNCTION(hold)
 {
     PyObject *lock;
@@ -392,7 +400,7 @@ static PyMethodDef functions[] = {
     WITH_ARGUMENTS(linger), WITH_ARGUMENTS(hold), WITH_ARGUMENTS(unhold), WITH_ARGUMENTS(watch),
     WITH_ARGUMENTS(watch_class), WITH_ARGUMENTS(on_watched_value), WITHOUT(begin_import), WITH_ARGUMENTS(end_import),
     WITHOUT(settle), WITHOUT(after_fork), WITHOUT(drain), WITH_ARGUMENTS(context), WITHOUT(threads), WITHOUT(statistics),
-    WITH_ARGUMENTS(take_log), {NULL},
+    WITH_ARGUMENTS(take_log), WITH_ARGUMENTS(order_cached_results), {NULL},
 };
 
 static PyObject *gate_reduce(PyObject *self, PyObject *unused) { return PyUnicode_FromString("gate"); }

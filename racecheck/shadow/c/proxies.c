@@ -67,7 +67,10 @@ static PyObject *proxy_getattr(Proxy *proxy, PyObject *name)
         stored = false; /* a module's function */
     if (stored && notify_place(site, &place, READ_ATTRIBUTE) < 0)
         return NULL;
+    uint64_t began = stored && is_cached_property(&place) ? time_now() : 0;
     PyObject *value = PyObject_GetAttr(proxy->target, name);
+    if (began && value)
+        pass_through_cache(proxy->target, site->key, began);
     if (stored)
         record_place(site, &place, READ_ATTRIBUTE, site->hook == HOOK_AUGMENT && changes_in_place(value) ? FEEDS : 0);
     if (site->hook == HOOK_AUGMENT)
@@ -83,9 +86,16 @@ static PyObject *proxy_getattr(Proxy *proxy, PyObject *name)
 
 static int proxy_setattr(Proxy *proxy, PyObject *name, PyObject *value)
 {
-    if (before_store(proxy->site, proxy->target, WRITE_ATTRIBUTE, proxy->dropped_tags) < 0)
+    Place place;
+    bool stored = locate_at(proxy->site, proxy->target, &place);
+    if (before_store(proxy->site, proxy->target, stored ? &place : NULL, WRITE_ATTRIBUTE, proxy->dropped_tags) < 0)
         return -1;
-    return PyObject_SetAttr(proxy->target, name, value);
+    uint64_t began = may_store_unseen(proxy->site, proxy->target, stored) ? time_now() : 0;
+    if (PyObject_SetAttr(proxy->target, name, value) < 0)
+        return -1;
+    if (began && time_now() == began && holds_itself(&place, value))
+        record_place(proxy->site, &place, WRITE_ATTRIBUTE, proxy->dropped_tags);
+    return 0;
 }
 
 static PyObject *run_get(Action *action) { return PyObject_GetItem(action->first, action->second); }

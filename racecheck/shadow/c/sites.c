@@ -5,16 +5,25 @@
  */
 #include "core.h"
 
-int before_store(Site *site, PyObject *object, int effect, int dropped_tags)
+int before_store(Site *site, PyObject *object, const Place *place, int effect, int dropped_tags)
 {
-    Place place;
-    if (!locate_at(site, object, &place))
+    if (!place)
         return notify_code_write(site, object, site->name, effect);
-    if (notify_place(site, &place, effect) < 0)
+    if (notify_place(site, place, effect) < 0)
         return -1;
     if (!has_python_setattr(object))
-        record_place(site, &place, effect, dropped_tags);
+        record_place(site, place, effect, dropped_tags);
     return 0;
+}
+
+static PyObject *store_hook(Site *site, PyObject *object)
+{
+    Place place;
+    bool stored = locate_at(site, object, &place), deletes = site->hook == HOOK_DELETE;
+    if (!deletes && may_store_unseen(site, object, stored))
+        return new_proxy(site, object);
+    int status = before_store(site, object, stored ? &place : NULL, deletes ? DELETE_ATTRIBUTE : WRITE_ATTRIBUTE, 0);
+    return status < 0 ? NULL : Py_NewRef(object);
 }
 
 static PyObject *load_hook(Site *site, PyObject *object)
@@ -22,6 +31,8 @@ static PyObject *load_hook(Site *site, PyObject *object)
     Place place;
     if (!locate_at(site, object, &place))
         return Py_NewRef(object);
+    if (is_cached_property(&place))
+        return new_proxy(site, object);
 #ifdef Py_GIL_DISABLED
     /* A write may land between a hook and the load, so here the read is recorded afterwards. */
     if (!RELAXED(observing))
@@ -38,7 +49,7 @@ static PyObject *augment_hook(Site *site, PyObject *object)
 {
     Place place;
     if (!locate_at(site, object, &place))
-        return Py_NewRef(object);
+        return may_store_unseen(site, object, false) ? new_proxy(site, object) : Py_NewRef(object);
     bool at_once = site->tags & AT_ONCE && !RELAXED(observing) && place.plain && !place.class_too && !has_python_setattr(object);
     PyObject *value = at_once ? PyObject_GenericGetAttr(object, site->name) : NULL;
     if (at_once && !value)
@@ -150,7 +161,7 @@ static PyObject *site_hook(Site *site, PyObject *operand)
     case HOOK_LOAD:
         return load_hook(site, operand);
     case HOOK_STORE: case HOOK_DELETE:
-        return before_store(site, operand, site->hook == HOOK_STORE ? WRITE_ATTRIBUTE : DELETE_ATTRIBUTE, 0) < 0 ? NULL : Py_NewRef(operand);
+        return store_hook(site, operand);
     case HOOK_AUGMENT:
         return augment_hook(site, operand);
     case HOOK_METHOD:
