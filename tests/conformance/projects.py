@@ -30,6 +30,7 @@ class Project:
     needs: tuple[str, ...] = ()
     plugins: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
+    start_up: str = "pass"  # run by each of its processes
 
 
 PROJECTS = {
@@ -40,9 +41,13 @@ PROJECTS = {
     ),
     "tenacity": Project("9.2.1", ("tornado", "trio")),
     "click": Project("8.5.1"),
-    # Its configuration tests may look names up in the DNS.
+    # Its configuration tests may look names up in the DNS, and its workers would empty each other's folder.
     "paramiko": Project(
-        "5.1.0", ("pytest-relaxed", "icecream"), ("relaxed",), ("--deselect=tests/test_config.py",)
+        "5.1.0",
+        ("pytest-relaxed", "icecream"),
+        ("relaxed",),
+        ("--deselect=tests/test_config.py",),
+        "os.environ['TEST_FOLDER'] = f'target-{os.getpid()}'",
     ),
 }
 MODES = {
@@ -71,7 +76,8 @@ def install(name, work):
     shutil.rmtree(home, ignore_errors=True)
     subprocess.run([sys.executable, "-m", "venv", home / "venv"], check=True)
     [packages] = home.glob("venv/lib/*/site-packages")
-    (packages / "outer.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})")
+    outer = sysconfig.get_path("purelib")
+    (packages / "outer.pth").write_text(f"import os, site; site.addsitedir({outer!r}); {project.start_up}")
     pip = [home / "venv/bin/python", "-m", "pip", "-qq"]
     wanted = f"{name}=={project.version}"
     subprocess.run([*pip, "download", "--no-deps", "--no-binary", name, "-d", home, wanted], check=True)
