@@ -14,9 +14,13 @@ atomic_uint ordinary_versions[ORDINARY_VERSIONS];
 
 static bool holds_odd_keys(PyObject *dict)
 {
-    bool odd;
-    WITH_LOCKED(dict, odd = !DK_IS_UNICODE(((PyDictObject *)dict)->ma_keys));
-    return odd;
+    PyObject *key, *value;
+    if (DK_IS_UNICODE(((PyDictObject *)dict)->ma_keys))
+        return false;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);)
+        if (!PyUnicode_CheckExact(key))
+            return true;
+    return false;
 }
 
 Py_NO_INLINE bool find_odd_keys(PyTypeObject *type)
@@ -26,7 +30,8 @@ Py_NO_INLINE bool find_odd_keys(PyTypeObject *type)
     bool odd = false;
     for (Py_ssize_t index = 0; bases && !odd && index < PyTuple_GET_SIZE(bases); index++) {
         PyTypeObject *base = (PyTypeObject *)PyTuple_GET_ITEM(bases, index);
-        odd = !PyType_HasFeature(base, Py_TPFLAGS_IMMUTABLETYPE) && base->tp_dict && holds_odd_keys(base->tp_dict);
+        if (!PyType_HasFeature(base, Py_TPFLAGS_IMMUTABLETYPE) && base->tp_dict)
+            WITH_LOCKED(base->tp_dict, odd = holds_odd_keys(base->tp_dict));
     }
     Py_XDECREF(bases);
     if (!odd)
