@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Generator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -29,23 +30,36 @@ def shard_number(nodeid: str) -> int:
     return int(match[1] or match[2]) if match else 1
 
 
+def _number_of(item: object) -> int:
+    """0 for an item that is no shard."""
+    return int(getattr(getattr(item, "callspec", None), "params", {}).get(PARAMETER, 0))
+
+
+def _test_of(item: pytest.Item) -> tuple[object, str]:
+    return item.parent, unsharded(item.name)
+
+
 class ShardPlugin:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._later_shards: dict[object, list[pytest.Item]] = {}
+        self._selected: dict[object, list[int]] = {}
 
     def share(self, options: Options, item: pytest.Item) -> Options:
         """This item's part of the search. Only shard 1 is systematic; the others would repeat it."""
         from racecheck.explore.options import DEFAULT_SECONDS
 
-        if PARAMETER not in getattr(getattr(item, "callspec", None), "params", ()):
+        if not (number := _number_of(item)):
             return options
-        index, count = shard_number(item.nodeid) - 1, self._settings.shards
+        # The budget belongs to the test, so those shards that run share all of it.
+        selected = sorted({number, *self._selected.get(_test_of(item), ())})
+        index, rank, count = number - 1, selected.index(number), len(selected)
         seconds = options.seconds or (None if options.schedules else DEFAULT_SECONDS)
         samples = index and options.strategy == "auto"
         return replace(
             options,
             strategy=SAMPLERS[(index - 1) % len(SAMPLERS)] if samples else options.strategy,
-            schedules=options.schedules and max(1, (options.schedules + count - 1 - index) // count),
+            schedules=options.schedules and max(1, (options.schedules + count - 1 - rank) // count),
             seconds=seconds and seconds / count,
             seed=(options.seed or 0) + index * SEED_STRIDE,
         )
@@ -57,6 +71,40 @@ class ShardPlugin:
             names = [pytest.HIDDEN_PARAM if number == 1 else f"race-shard-{number}" for number in numbers]
             metafunc.fixturenames.append(PARAMETER)
             metafunc.parametrize(PARAMETER, numbers, ids=names)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
+        made = yield
+        for item in made if isinstance(made, list) else ():
+            if _number_of(item) > 1:
+                item.extra_keyword_matches.add(unsharded(item.name))
+                self._later_shards.setdefault(_test_of(item), []).append(item)
+        return made
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        """A test's node id, as an argument or after `--deselect`, stands for all of its shards."""
+        present, whole = set(items), []
+        for item in items:
+            whole.append(item)
+            if _number_of(item) == 1:
+                whole += [each for each in self._later_shards.pop(_test_of(item), ()) if each not in present]
+        prefixes = tuple(config.getoption("deselect") or ())
+        unwanted = [
+            each for each in whole if _number_of(each) and unsharded(each.nodeid).startswith(prefixes)
+        ]
+        dropped = set(unwanted)
+        items[:] = [each for each in whole if each not in dropped]
+        if unwanted:
+            config.hook.pytest_deselected(items=unwanted)
+        return (yield)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        for item in session.items:
+            if number := _number_of(item):
+                self._selected.setdefault(_test_of(item), []).append(number)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: object) -> object:

@@ -87,3 +87,31 @@ def test_the_shards_of_one_test_go_to_different_workers(project, words, crash):
         assert len({path.read_text() for path in project.path.glob(f"{name}*.worker")}) == 2
     assert run.out.count("= racecheck =") == 1
     assert run.found() == ([] if crash else [("test_count", "test_it.py:13")])
+
+
+SELECTED = """
+import pytest
+from shop import Counter, together
+
+@pytest.mark.parametrize("name", ["whole", "part", "dropped", "filtered", "unnamed"])
+def test_it(name):
+    together(*[Counter().hit_safely] * 2)
+"""
+
+
+def test_a_selected_test_keeps_its_whole_budget(project):
+    run = project.write({"test_it.py": SELECTED}).pytest(
+        *("--race-explore", "--race-strategy=random", "--race-shards=3", "--race-schedules=30"),
+        *(f"test_it.py::test_it[{name}]" for name in ("whole", "part", "dropped", "filtered")),
+        *("--deselect=test_it.py::test_it[dropped]", "--deselect=test_it.py::test_it[part-race-shard-2]"),
+        *("-k", "not test_it[filtered]"),
+    )
+    assert {
+        each["test"].partition("[")[2][:-1]: each["schedules"] for each in run.report["explorations"]
+    } == {
+        "whole": 10,
+        "whole-race-shard-2": 10,
+        "whole-race-shard-3": 10,
+        "part": 15,
+        "part-race-shard-3": 15,
+    }, run
