@@ -98,8 +98,9 @@ class Control:
         _native.claim()
         try:
             if not outer:
-                for primitive in (locks, queues, threads, futures, pools, delegates, clocks, outside):
-                    primitive.install(self._hooks)
+                with clocks.beneath_time_machine():
+                    for primitive in (locks, queues, threads, futures, pools, delegates, clocks, outside):
+                        primitive.install(self._hooks)
                 if self.whole_signals:
                     signals.install(self._hooks)
             _native.track_ages(self.reset)
@@ -123,7 +124,8 @@ class Control:
             _native.track_ages(False)
             self.call_watch.stop()
             self.watchdog.stop()
-            self._hooks.remove()
+            with clocks.beneath_time_machine():
+                self._hooks.remove()
             if self.random_state:
                 random.setstate(self.random_state)
             for owner, counter in zip(_NAMERS, self._name_counters, strict=True):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from sys import _getframe
 from typing import TYPE_CHECKING
 
 from racecheck.explore import failures
+from racecheck.explore.primitives.clocks import cpu_seconds
 from racecheck.explore.spinning import local_state
 from racecheck.explore.tasks import Task, Wait, never
 from racecheck.explore.turns import MOST_IDLE_JUMPS, QUANTUM
@@ -26,23 +26,29 @@ class Overrun:
     next_check = QUANTUM
     _began = 0.0
     _watched_from = 0
+    _remedy = "a larger budget"
 
     def __init__(self, seconds: float) -> None:
         self._seconds = min(seconds, MOST_SECONDS)
         self._anchors: dict[Task, object] = {}
         self._looping: set[Task] = set()
 
+    def times_out_in(self, seconds: float) -> None:
+        """Leave time to run the test on real threads instead."""
+        if seconds / 3 < self._seconds:
+            self._seconds, self._remedy = max(round(seconds / 3, 2), 0.01), "a longer timeout"
+
     def check(self, runtime: Runtime, task: Task) -> None:
         index = len(runtime.trace)
         self.next_check = index + QUANTUM
-        self._began = self._began or time.process_time()
+        self._began = self._began or cpu_seconds()
         if self._watched_from:
             self._watch(runtime, task, index)
         elif runtime.main.wait and runtime.main.wait.verb == "drain":
             only_daemons = all(each.daemon or each.wait for each in runtime.live)
             if index - runtime.idle_mark >= (QUANTUM if only_daemons else MOST_STEPS):
                 runtime.cut_off("a thread was still running long after the test had returned")
-        elif index >= MOST_STEPS or time.process_time() - self._began >= self._seconds:
+        elif index >= MOST_STEPS or cpu_seconds() - self._began >= self._seconds:
             self._watched_from = self.next_check = index
 
     def _watch(self, runtime: Runtime, task: Task, index: int) -> None:
@@ -70,4 +76,4 @@ class Overrun:
         else:
             runtime.escape = f"it is too long to control: it had not ended after {index:,} steps"
             if is_early:
-                runtime.escape += f" and {self._seconds:g} s (a larger budget allows up to {MOST_SECONDS:g})"
+                runtime.escape += f" and {self._seconds:g} s ({self._remedy} allows up to {MOST_SECONDS:g})"

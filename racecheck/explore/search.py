@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from math import inf
@@ -11,6 +10,7 @@ from racecheck.errors import UsageError
 from racecheck.explore.control import Control
 from racecheck.explore.narrate import Labeller, Narrator
 from racecheck.explore.options import DEFAULT_SECONDS, Options
+from racecheck.explore.primitives.clocks import real_seconds as _clock
 from racecheck.explore.runtime import Runtime
 from racecheck.explore.shrink import Shrinker
 from racecheck.explore.strategies.auto import Portfolio
@@ -28,7 +28,10 @@ TRIES = 8
 WARM_UPS = 2
 LEAST_PATIENCE = 2.0
 """The seconds that one schedule may take, however small the budget."""
-_clock = time.monotonic
+SCHEDULES_IN_HAND = 3
+"""Before a timeout, there must be time to run one more schedule, and to confirm and draw its failure."""
+SHARE_TO_SEARCH, SHARE_TO_SHRINK = 0.6, 0.8
+"""Of the time until a timeout."""
 
 
 class StaleToken(UsageError):
@@ -100,7 +103,9 @@ class Search:
         self._unrepeatable: Finding | None = None
         self._race_keys: set[object] = set()
         self._warm_ups = 0
-        self._began = _clock()
+        self._began = self._schedule_began = _clock()
+        self._schedule_took = 0.0
+        self._timeout = (self._began, inf)
         self.control = Control(
             reset=reset,
             skip=self._token.skip,
@@ -118,6 +123,18 @@ class Search:
     def begin(self, dormant: bool = False) -> Runtime:
         """Start the first schedule, for a caller that runs its parts itself and hands it to `run`."""
         return self._begin(self._opening, self._replaying, dormant)
+
+    def end_within(self, seconds: float) -> None:
+        """Fit the search into the time that the test has left, whatever the budget."""
+        self._schedule_began = _clock()  # Wider fixtures will not be set up again.
+        self._timeout = (self._schedule_began, seconds)
+        if runtime := self.control.runtime:
+            runtime.overrun.times_out_in(seconds)
+
+    def _has_time(self, share: float, schedules: int = SCHEDULES_IN_HAND) -> bool:
+        since, seconds = self._timeout
+        spent = _clock() - since
+        return spent < share * seconds and spent + schedules * self._schedule_took < 0.9 * seconds
 
     def run(self, first: Runtime | None = None) -> Result:
         runtime = self._end(first) if first else self._schedule(self._opening, self._replaying)
@@ -154,6 +171,9 @@ class Search:
         if self.result.notes:
             self.control.call_watch.stop()
         runtime = self.control.begin(strategy, self._narrator, dormant, wary)
+        self._schedule_began = _clock()
+        if is_new:
+            runtime.overrun.times_out_in(sum(self._timeout) - self._schedule_began)
         if self._narrator:
             self._narrator.runtime = runtime
         return runtime
@@ -162,6 +182,7 @@ class Search:
         self.control.end(runtime, self._cleanup)
         if self._races:
             self._collect_races(runtime)
+        self._schedule_took = _clock() - self._schedule_began
         return runtime
 
     def _schedule(self, strategy: Strategy, narrated: bool = False) -> Runtime:
@@ -203,6 +224,12 @@ class Search:
             elapsed = _clock() - began
             if elapsed >= self._seconds or result.schedules == options.schedules:
                 self.note("the budget was spent, and other schedules may still fail")
+                break
+            # The first schedule's time says little, since it includes imports.
+            if not self._has_time(SHARE_TO_SEARCH, SCHEDULES_IN_HAND if result.schedules > 1 else 1):
+                self.note(
+                    "the search was cut short to fit the test's timeout, and other schedules may still fail"
+                )
                 break
             if self._progress and elapsed >= next_progress:
                 next_progress = elapsed + SECONDS_BETWEEN_PROGRESS
@@ -273,22 +300,28 @@ class Search:
             return True
         first = self._token if self.result.schedules == 1 else None
         deadline = _clock() + self._shrink_seconds
-        shrunk = Shrinker(failed, self._schedule, lambda: _clock() < deadline).shrink()
+        shrunk = Shrinker(
+            failed, self._schedule, lambda: _clock() < deadline and self._has_time(SHARE_TO_SHRINK)
+        ).shrink()
         for switches in (shrunk, switches_of(failed)):
             for _ in range(TRIES):
+                if not self._has_time(1, 1):
+                    self._token = first or self._token
+                    return self._report_undrawn(
+                        failed, "the test's timeout left no time to draw the schedule"
+                    )
                 again = self._schedule(Replay(switches), narrated=True)
                 if again.failure and again.failure.signature == failed.failure.signature:
                     return self._report(again)
                 self._token = replace(self._token, unsteady=True)
         if first:
             # Only that run began from the true state, as a replay in a new process will.
-            self._token, self.failure = first, failed.failure
-            self.result.findings.insert(0, self._finding(failed.failure, switches_of(failed)))
-            self.note(
-                "the first schedule failed and did not fail alike again in this process, so it is not drawn"
-            )
+            self._token = first
             self.control.give_up_on_reset()
-            return True
+            return self._report_undrawn(
+                failed,
+                "the first schedule failed and did not fail alike again in this process, so it is not drawn",
+            )
         self.note("the test is not deterministic: a schedule failed, and passed when it was run again")
         self._unrepeatable = self._unrepeatable or self._finding(failed.failure, switches_of(failed))
         return False
@@ -311,6 +344,13 @@ class Search:
         self.failure = runtime.failure
         finding = self._finding(runtime.failure, switches_of(runtime))
         self.result.findings.insert(0, replace(finding, schedule=self._narrator.steps()))
+        return True
+
+    def _report_undrawn(self, failed: Runtime, why: str) -> bool:
+        assert failed.failure
+        self.failure = failed.failure
+        self.result.findings.insert(0, self._finding(failed.failure, switches_of(failed)))
+        self.note(why)
         return True
 
     def _finding(self, failure: Failure, switches: list[Switch]) -> Finding:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import _thread
 import signal
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from racecheck.explore import _native
 from racecheck.explore.primitives import outside
+from racecheck.explore.primitives.clocks import cpu_seconds
 from racecheck.explore.stacks import is_ours, outwards, position
 from racecheck.explore.tasks import CONCURRENT, OFF
 from racecheck.unmocked import keep_builtins
@@ -94,14 +94,14 @@ class Watchdog:
 
     def _watch(self, main: int, started: threading.Event) -> None:
         started.set()
-        seen, quiet, began = None, 0.0, time.process_time()
+        seen, quiet, began = None, 0.0, cpu_seconds()
         while _WAKE and not self._running.acquire(timeout=PERIOD):
             runtime, progress = self._control.runtime, self._progress()
             if progress != seen or not runtime:
-                seen, quiet, began = progress, 0.0, time.process_time()
+                seen, quiet, began = progress, 0.0, cpu_seconds()
                 continue
             quiet += PERIOD
-            computed = time.process_time() - began
+            computed = cpu_seconds() - began
             if quiet >= SECONDS_BLOCKED and computed < IDLE_SHARE * quiet:
                 self._verdict = (progress, "blocks in a call outside our control")
             elif computed >= SECONDS_COMPUTING and (runtime.level == CONCURRENT or runtime.closing):

@@ -12,14 +12,16 @@ import shlex
 import signal
 from collections.abc import Generator
 from contextlib import ExitStack
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from racecheck.errors import UsageError
-from racecheck.explore.options import DEFAULT_SECONDS, Options
+from racecheck.explore.options import Options
 from racecheck.explore.primitives import outside
+from racecheck.explore.primitives.clocks import real_seconds
 from racecheck.explore.runtime import Runtime
 from racecheck.explore.search import Search, StaleToken
 from racecheck.explore.tasks import DORMANT
@@ -49,6 +51,7 @@ class ExplorePlugin:
         self._config, self._settings, self._collector = config, settings, collector
         self._running: _Running | None = None
         self._exit = ExitStack()
+        self._times_out_at = inf
         try:
             self._subject = Token.parse(settings.replay).subject if settings.replay is not None else None
             self._options(None)
@@ -104,7 +107,7 @@ class ExplorePlugin:
 
     def _begin(self, item: pytest.Item, marker: pytest.Mark | None) -> Runtime:
         try:
-            options = self._collector.shards.share(_within_timeout(self._options(marker)), item)
+            options = self._collector.shards.share(self._options(marker), item)
         except UsageError as error:
             raise pytest.fail.Exception(f"racecheck: {error}", pytrace=False) from None
         if marker and hasattr(item, "function"):
@@ -123,9 +126,24 @@ class ExplorePlugin:
             before_schedule=repeater.drop_output,
             progress=lambda schedules, seconds: self._show_progress(item, schedules, seconds),
         )
+        search.end_within(self._seconds_left())
+        self._exit.enter_context(repeater.subtests.under(search.control))
         self._exit.enter_context(search.control)
         self._running = _Running(search, search.begin(dormant=options.replay is None), repeater)
         return self._running.first
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, settings: Any) -> None:
+        self._times_out_at = real_seconds() + settings.timeout
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_cancel_timer(self) -> None:
+        self._times_out_at = inf
+
+    def _seconds_left(self) -> float:
+        """Until pytest-timeout, or anyone's alarm, ends the test."""
+        alarm = signal.getitimer(signal.ITIMER_REAL)[0] if hasattr(signal, "getitimer") else 0
+        return min(alarm or inf, self._times_out_at - real_seconds())
 
     def _close(self) -> None:
         self._running = None
@@ -134,8 +152,13 @@ class ExplorePlugin:
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> Wrapper:
         """A fixture that outlives the test is set up once and for real."""
-        if not self._running or fixturedef.scope == "function":
+        if not self._running:
             return (yield)
+        if fixturedef.scope == "function":
+            value = yield
+            if type(value) is pytest.Subtests:
+                self._running.repeater.subtests.adopt(value)
+            return value
         outside.pause()
         try:
             return (yield)
@@ -149,12 +172,15 @@ class ExplorePlugin:
             return (yield)
         search, first, repeater = self._running.search, self._running.first, self._running.repeater
         repeater.remember_stash()
+        search.end_within(self._seconds_left())  # A timeout may cover only this phase.
         try:
             first.enter()
             try:
-                yield
-                if first.level != DORMANT:
-                    repeater.raise_unittest_outcome()
+                try:
+                    yield
+                finally:
+                    if first.level != DORMANT:
+                        repeater.raise_kept_outcome()
             except BaseException as error:
                 first.leave(error)
                 if first.level == DORMANT:
@@ -173,6 +199,8 @@ class ExplorePlugin:
             raise pytest.fail.Exception(f"racecheck: {error}", pytrace=False) from None
         finally:
             self._close()
+        if not (search.escape or any(each.severity == "error" for each in result.findings)):
+            repeater.subtests.report_held()
         self._collector.add(item, result.findings, [result.exploration(item.nodeid)])
         self._remember(item, next((finding.replay for finding in result.findings if finding.schedule), None))
         if search.escape:
@@ -240,11 +268,3 @@ def _valid(token: object) -> str | None:
         return str(Token.parse(token))
     except UsageError:
         return None
-
-
-def _within_timeout(options: Options) -> Options:
-    """The default budget must not make a test run into its own timeout."""
-    left = signal.getitimer(signal.ITIMER_REAL)[0] if hasattr(signal, "getitimer") else 0
-    if options.seconds is None and options.schedules is None and 0 < left < 3 * DEFAULT_SECONDS:
-        return replace(options, seconds=left / 3)
-    return options

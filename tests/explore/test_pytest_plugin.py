@@ -203,8 +203,19 @@ def test_a_malformed_token_is_a_usage_error(run):
 
 
 def test_pytest_timeout_ends_a_search_and_the_next_test_runs(run):
-    source = "\n@pytest.mark.timeout(1)" + ENDLESS + LOST_UPDATE
-    result = run(source, "--race-explore", "--race-seconds=200")
+    source = """
+@pytest.mark.timeout(0.5)
+def test_endless():
+    items = []
+    def work():
+        while True:
+            try:
+                items[:] = [1]
+            except Exception:
+                pass
+    run_all(work, work)
+"""
+    result = run(source + LOST_UPDATE, "--race-explore", "--race-seconds=200")
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["FAILED*test_endless*Timeout*"])
     assert [each["test"] for each in result.report["findings"]] == ["test_it.py::test_count"]

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import datetime
-import time
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from importlib.machinery import BuiltinImporter, ModuleSpec
+from importlib.util import module_from_spec
 from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
@@ -22,13 +26,37 @@ TICK = 1e-6
 READINGS_BEFORE_HURRYING = 500
 LONGEST_TICK = 0.01
 
+# A private copy, which mocks and freezegun do not reach. It shares its C functions with the real module.
+_time: Any = module_from_spec(ModuleSpec("time", BuiltinImporter))  # type: ignore[arg-type]
+BuiltinImporter.exec_module(_time)
+real_seconds: Callable[[], float] = _time.monotonic
+cpu_seconds: Callable[[], float] = _time.process_time
+# In a list for the same reason. freezegun's class is a subclass of the real one.
+_DATETIME = [each for each in getattr(datetime.datetime, "__mro__", ()) if each.__name__ == "datetime"]
+
 
 def install(hooks: Hooks) -> None:
-    hooks.builtin(time, "sleep", SOLO, _sleep)
+    hooks.builtin(_time, "sleep", SOLO, _sleep)
     for clock in ("time", "monotonic", "perf_counter"):
-        hooks.builtin(time, clock, SOLO, partial(_clock, clock, 1))
-        hooks.builtin(time, f"{clock}_ns", SOLO, partial(_clock, clock, 10**9))
-    hooks.builtin(datetime.datetime, "now", SOLO, _now)
+        hooks.builtin(_time, clock, SOLO, partial(_clock, clock, 1))
+        hooks.builtin(_time, f"{clock}_ns", SOLO, partial(_clock, clock, 10**9))
+    for kind in _DATETIME:
+        hooks.builtin(kind, "now", SOLO, _now)
+
+
+@contextmanager
+def beneath_time_machine() -> Iterator[None]:
+    """time-machine replaces the same C functions, and its journey may begin or end outside our search."""
+    patcher: Any = sys.modules.get("_time_machine")
+    hatch = getattr(sys.modules.get("time_machine"), "escape_hatch", None)
+    travels = hatch and hasattr(patcher, "unpatch") and hatch.is_travelling()
+    if travels:
+        patcher.unpatch()
+    try:
+        yield
+    finally:
+        if travels:
+            patcher.patch()
 
 
 def _sleep(real: Function) -> Function:
@@ -69,7 +97,4 @@ def _clock(name: str, per_second: int, real: Function) -> Function:
 
 
 def _now(real: Function) -> Function:
-    return lambda cls, tz=None: cls.fromtimestamp(_wall_clock(), tz)
-
-
-_wall_clock = time.time
+    return lambda cls, tz=None: cls.fromtimestamp(_time.time(), tz)
