@@ -258,7 +258,35 @@ static PyObject *exchange_locals(PyObject *module, PyObject *incoming)
     return outgoing;
 }
 
+/* Profiling. Nearly every event is a C call or is of dull code, and is not worth a call of Python. */
+
+static PyObject *dull_codes; /* a dict by the address of each */
+
+static int profile(PyObject *callback, PyFrameObject *frame, int event, PyObject *unused)
+{
+    if (event != PyTrace_CALL && event != PyTrace_RETURN) return 0;
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    PyObject *address = PyLong_FromVoidPtr(code);
+    Py_DECREF(code);
+    int is_dull = address ? PyDict_Contains(dull_codes, address) : -1;
+    Py_XDECREF(address);
+    if (is_dull) return is_dull < 0 ? -1 : 0;
+    PyObject *result = PyObject_CallFunction(callback, "OsO", frame, event == PyTrace_CALL ? "call" : "return", Py_None);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+static PyObject *set_profile(PyObject *module, PyObject *args)
+{
+    PyObject *callback, *dull;
+    if (!PyArg_ParseTuple(args, "OO!", &callback, &PyDict_Type, &dull)) return NULL;
+    Py_XSETREF(dull_codes, Py_NewRef(dull));
+    PyEval_SetProfile(profile, callback);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
+    {"set_profile", set_profile, METH_VARARGS},
     {"claim", claim, METH_NOARGS},
     {"set_level", set_level, METH_O},
     {"level", get_level, METH_NOARGS},

@@ -35,5 +35,8 @@ def observer(
 def exchange_locals(incoming: object, /) -> object:
     """Swap the storage behind `threading.local`. None is that of a new thread."""
 
+def set_profile(callback: Callable[[Any, str, Any], object], dull: dict[int, Any], /) -> None:
+    """`sys.setprofile`, but only for calls and returns of Python code whose `id` is not in `dull`."""
+
 def start_at_top() -> None:
     """Give this greenlet a new thread's whole recursion limit, not what its starter had left."""

@@ -223,7 +223,7 @@ class CallWatch:
                 _monitoring.use_tool_id(self._tool, "racecheck")
                 self._listen(self._monitor)
         if self._tool is None and sys.getprofile() is None:
-            sys.setprofile(self._profile)
+            _native.set_profile(self._profile, self._dull)
 
     def end(self) -> None:
         runtime, self._runtime = self._runtime, None
