@@ -11,7 +11,7 @@ setup(
         Extension(
             "racecheck.shadow._core",
             sources=sorted(glob("racecheck/shadow/c/*.c")),
-            depends=["racecheck/shadow/c/core.h"],
+            depends=sorted(glob("racecheck/shadow/c/*.h")),
             extra_compile_args=FLAGS,
             extra_link_args=["-O3", "-flto"],
         ),
