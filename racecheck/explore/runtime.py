@@ -37,6 +37,7 @@ from racecheck.explore.events import (
     WRITE,
     Key,
 )
+from racecheck.explore.naps import Naps
 from racecheck.explore.overrun import Overrun
 from racecheck.explore.record import Listener, Record
 from racecheck.explore.tasks import (
@@ -95,6 +96,7 @@ class Runtime(Record):
         self.listener = listener
         self.level = DORMANT if dormant else SOLO
         self.skip_left = control.skip - _CLOCK_SLACK
+        self.naps = Naps(self.skip_left) if strategy.ignores_naps else None
         self.main = self.current = lifecycle.main_task(getcurrent())
         self.tasks = [self.main]
         self.live = [self.main]
@@ -323,9 +325,10 @@ class Runtime(Record):
         task = self.current
         if self.closing or self.level != CONCURRENT:
             return bool(ready(target)) or self._wait_alone(task, Wait(verb, target, ready), timeout)
-        deadline = inf
+        deadline, is_nap = inf, False
         if timeout is not None:
-            self.read_clock()
+            is_nap = self.naps is not None and self.naps.begins(verb, timeout)
+            self.read_clock(SYNC if is_nap else READS_CLOCK)
             deadline = self.now + timeout
         place = self._announce(task, verb, target, frame)
         if not ready(target) or place in self.stops or len(self.trace) >= self.next_stop:
@@ -341,6 +344,10 @@ class Runtime(Record):
             mode |= BLOCKING | AVAILABLE | (MAY_EXPIRE if near else 0)
         else:
             mode = SYNC | MOVES_CLOCK | (MAY_EXPIRE if near else BLOCKING | LAST_RESORT | mode)
+            if is_nap:
+                mode = SYNC
+            elif self.naps:
+                self.naps.uses_clock()
             self.skip_left -= max(0.0, deadline - self.skip_from)
             self.now = max(self.now, deadline)
             task.late_wakes += self.returned_at < inf
@@ -359,13 +366,13 @@ class Runtime(Record):
         task.clock_readings = 0
         return False
 
-    def read_clock(self) -> None:
+    def read_clock(self, mode: int = READS_CLOCK) -> None:
         task = self.current
         if self.level == CONCURRENT and not self.closing:
             if CLOCK_READING in self.stops or len(self.trace) >= self.next_stop:
                 task.place, task.touches = CLOCK_READING, 0
                 self.choose(task)
-            self.record(task, CLOCK_READING, 0, READS_CLOCK, "clock", None)
+            self.record(task, CLOCK_READING, 0, mode, "clock", None)
 
     def give_way(self, verb: str, frame: FrameType, label: object = None) -> None:
         """A step that touches nothing, before which the strategy is always asked."""

@@ -1,12 +1,13 @@
 """DPOR against a brute-force model of small programs that shares no code with it."""
 
 import threading
+import time
 from functools import cache, partial
 from queue import Empty, SimpleQueue
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from racecheck.explore.control import Control
@@ -18,6 +19,7 @@ names, locks = st.sampled_from("xy"), st.integers(0, 1)
 plain = st.one_of(
     st.tuples(st.sampled_from(["read", "write", "write-if-zero", "insert", "pop", "has", "fill"]), names),
     st.tuples(st.sampled_from(["size", "keys", "append", "put", "get", "poll", "get-briefly"]), st.none()),
+    st.just(("nap", None)),
 )
 statement = st.one_of(
     plain.map(lambda op: [op]),
@@ -128,6 +130,8 @@ class World:
             self.locks[argument].release()
         elif op in ("wait", "notify", "notify-all"):
             getattr(self.condition, op.replace("-", "_"))()
+        elif op == "nap":
+            time.sleep(0.01)
         elif op == "put":
             self.queue.put(me)
         elif op in ("get", "poll", "get-briefly"):
@@ -144,10 +148,11 @@ class World:
         return tuple(map(tuple, self.seen)), cells, tuple(self.table.items()), tuple(self.items)
 
 
-def exhaust(make_jobs):
+def exhaust(make_jobs, ignores_naps=True):
     """Yields what `make_jobs` built, after each schedule. A deadlock is just one more outcome."""
     instrumenter.include(exhaust)
     dpor = Dpor()
+    dpor.ignores_naps = ignores_naps
     with Control(reset=False) as control:
         while not dpor.finished:
             state, jobs = make_jobs()
@@ -196,6 +201,16 @@ def one_lock(count):
             pass
 
     return [enter] * count
+
+
+def sleepers(count):
+    order = []
+
+    def wake():
+        time.sleep(0.1)
+        order.append(1)
+
+    return [wake] * count
 
 
 def last_zero(count):
@@ -249,6 +264,7 @@ def indexer(count):
         (increments, 3, 36),
         (increments, 4, 576),
         (one_lock, 5, 120),
+        (sleepers, 3, 6),
         (last_zero, 5, 64),
         (last_zero, 7, 320),
         (filesystem, 18, 32),
@@ -257,3 +273,39 @@ def indexer(count):
 )
 def test_dpor_runs_one_schedule_for_each_published_trace(program, size, traces):
     assert sum(1 for _ in exhaust(lambda: (None, program(size)))) == traces
+
+
+def timed_jobs(program):
+    seen, never = [], threading.Event()
+
+    def interpret(me, ops):
+        for op, seconds in ops:
+            if op == "sleep":
+                time.sleep(seconds)
+            elif op == "wait":
+                never.wait(seconds)
+            elif op == "time":
+                before = time.monotonic()
+                seen.append(me)
+                seen.append((me, round(time.monotonic() - before, 2)))
+            else:
+                seen.append(me)
+
+    return seen, [partial(interpret, me, ops) for me, ops in enumerate(program)]
+
+
+timed = st.one_of(
+    st.tuples(st.just("sleep"), st.sampled_from([0.1, 0.3, 0.6, 2])),
+    st.tuples(st.sampled_from(["wait", "time", "write", "write"]), st.sampled_from([0.2, 1.05, 5])),
+)
+
+
+@settings(max_examples=6, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.lists(timed, min_size=1, max_size=3), min_size=2, max_size=2))
+@example([[("sleep", 0.1), ("time", 0)], [("sleep", 0.3)]])
+@example([[("sleep", 0.6), ("write", 0), ("sleep", 0.6)], [("sleep", 0.6)]])
+@example([[("sleep", 0.3), ("write", 0), ("sleep", 0.3)], [("wait", 1.05)]])
+def test_ignoring_the_order_of_short_sleeps_loses_no_outcome(program):
+    program = [[*ops, ("write", 0)] for ops in program]
+    quick, careful = ({*map(tuple, exhaust(partial(timed_jobs, program), each))} for each in (True, False))
+    assert quick >= careful

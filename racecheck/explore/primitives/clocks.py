@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from racecheck.explore.events import SYNC
 from racecheck.explore.primitives.hooks import Function, Hooks, active
-from racecheck.explore.tasks import SOLO, never
+from racecheck.explore.tasks import CONCURRENT, SOLO, never
 from racecheck.unmocked import keep_builtins
 
 if TYPE_CHECKING:
@@ -74,6 +74,8 @@ def _sleep(real: Function) -> Function:
 def _elapsed(runtime: Runtime) -> float:
     """Each reading is later than the last, and a loop that only watches the clock hurries it."""
     runtime.read_clock()
+    if runtime.naps:
+        runtime.naps.uses_clock(runtime.level == CONCURRENT)
     task = runtime.current
     task.clock_readings += 1
     task.quiet, task.anchor = 0, -1

@@ -23,6 +23,8 @@ class Strategy:
     name = "default"
     stops: Container[int] = frozenset()
     next_stop = NEVER
+    ignores_naps = False
+    """Sleeps are to be recorded as touching no clock. `Runtime.naps` then tells whether that was right."""
     finished = False
     """It has no more schedules to offer."""
     complete = False

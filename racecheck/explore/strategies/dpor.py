@@ -50,6 +50,10 @@ class Dpor(Strategy):
         """The first step at which a run did not repeat the one before, as it should have."""
         self.expected: list[Event] = []
         self._most_work = most_work
+        self.ignores_naps = True
+        self._start_over()
+
+    def _start_over(self) -> None:
         self._exact = True
         self._asleep: list[tuple[Event, ...]] = [()]
         self._branches: dict[int, list[Branch]] = {}
@@ -112,6 +116,10 @@ class Dpor(Strategy):
             pairs = enumerate(zip(trace, self._plan, strict=False))
             self.diverged_at = next((index for index, (got, due) in pairs if got != due), len(trace))
             self.expected, self.finished = self._plan, True
+            return
+        if runtime.naps and runtime.naps.may_matter:
+            self.ignores_naps = False
+            self._start_over()
             return
         self._sleepers(trace)
         followed = min(self._planned, len(trace))
