@@ -23,6 +23,7 @@ VERSION = 1
 OUTSIDE_TESTS = "(outside any test)"
 UNLOCKED_LOCATIONS = 3  # A test with an error, and findings on so many, drives code that has no locks.
 
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _ITEM = re.compile(r"\[.*\]$", re.DOTALL)
 _LINE = re.compile(r"(?<=\.py):\d+")
 _COMPREHENSION = re.compile(r"(\.<locals>)?\.?<(list|set|dict)comp>")  # a frame only on Python 3.11
@@ -50,7 +51,14 @@ def _edition_of(path: str) -> str:
 
 
 def _editions(finding: Finding) -> set[str]:
-    return {_edition_of(each.file) for each in finding.accesses}
+    """Of the callers too, since one of them may have held the lock."""
+    files = {frame.file for each in finding.accesses for frame in (*each.stack, *each.thread_started)}
+    files.update(each.file for each in finding.accesses)
+    return {_edition_of(file) for file in files if not _is_standard(file)}
+
+
+def _is_standard(path: str) -> bool:
+    return path.startswith("<") or (path.startswith(_STANDARD_LIBRARY) and "-packages" not in path)
 
 
 def steady_location(finding: Finding) -> str:
@@ -121,7 +129,7 @@ def _and_quiet(checked: Checked, seen: Iterable[Entry]) -> Checked:
 
 class Baseline:
     def __init__(self, entries: Iterable[Entry] = (), editions: Mapping[str, Iterable[str]] = {}) -> None:
-        """`editions` gives, for each test, the state of the modules in which it had errors."""
+        """`editions` gives, for each test, the state of the modules through which it had errors."""
         self._at: dict[str, list[Entry]] = {}
         for entry in entries:
             self._add(entry)
@@ -152,12 +160,16 @@ class Baseline:
         return [entry for entry in self._at.get(seen.location, ()) if entry.covers(seen)]
 
     def accepts(self, finding: Finding) -> bool:
-        return bool(self._covering(Entry.of(finding))) or self._was_there_unseen(finding)
+        return self.lists(finding) or self._was_there_unseen(finding)
+
+    def lists(self, finding: Finding) -> bool:
+        return bool(self._covering(Entry.of(finding)))
 
     def _was_there_unseen(self, finding: Finding) -> bool:
         """Code without locks shows other races in each run. They are not new until it is edited."""
         unlocked = self._unlocked.get(finding.test or OUTSIDE_TESTS)
-        return bool(unlocked and finding.kind not in SCHEDULE_KINDS and _editions(finding) <= unlocked)
+        editions = _editions(finding) if unlocked and finding.kind not in SCHEDULE_KINDS else None
+        return bool(unlocked and editions and editions <= unlocked)
 
     def stale(self, findings: Iterable[Finding], checked: Checked) -> list[Entry]:
         """The entries that this run could have met and did not."""

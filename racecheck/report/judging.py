@@ -92,6 +92,12 @@ class Judge:
             for comment in comments_in(path)
             if comment.fault
         ]
+        by_baseline = (each for each in report.accepted if BY_BASELINE in each.accepted_by)
+        if not self._update and (unlisted := [e.location for e in by_baseline if not self.baseline.lists(e)]):
+            notes.append(
+                "accepted though not listed, as further races of unchanged code that has no locks: "
+                + some_of(sorted(set(unlisted)), 5)
+            )
         unused = self._unused(report.accepted, reach)
         if reach.whole:
             notes += [f"WARNING: the {name} matched no finding" for name in unused]

@@ -1,12 +1,13 @@
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from racecheck import UsageError
 from racecheck.findings.baseline import Baseline, Entry, read_baseline
-from racecheck.findings.model import KINDS
+from racecheck.findings.model import KINDS, Frame
 from racecheck.findings.suppressions import Pattern, comments_in, read_patterns
 from support.findings import race
 
@@ -161,6 +162,19 @@ def test_another_race_of_unlocked_code_is_new_only_after_an_edit(tmp_path, locat
     (tmp_path / "b.json").write_text(Baseline().updated(findings, lambda *_: True).to_text())
     unseen = race("rare", "rare", file=str(after), location="Counter.rare", test=test)
     assert read_baseline(tmp_path / "b.json").accepts(unseen) == accepted
+
+
+def test_a_race_that_an_edited_caller_lets_in_is_new(tmp_path):
+    def called(location, version):
+        (tmp_path / version).mkdir(exist_ok=True)
+        (tmp_path / version / "service.py").write_text(version)
+        finding = race(file=__file__, location=location)
+        caller = Frame(str(tmp_path / version / "service.py"), 1, "work")
+        return replace(finding, accesses=tuple(replace(each, stack=(caller,)) for each in finding.accesses))
+
+    baseline = Baseline().updated([called(name, "locked") for name in "abc"], lambda *_: True)
+    assert baseline.accepts(called("money", "locked")) and not baseline.lists(called("money", "locked"))
+    assert not baseline.accepts(called("money", "unlocked"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
