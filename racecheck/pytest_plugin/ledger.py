@@ -55,9 +55,9 @@ class Ledger:
             self._passed.add(test)
 
     def take(self, parcel: Parcel) -> None:
-        # Two shards of a test may find the same.
-        report, sharded = self._report, self._settings.shards > 1
-        new = [each for each in parcel.findings if not sharded or _identity(each) not in self._known]
+        # Two shards of a test, or two attempts at it, may find the same.
+        report = self._report
+        new = [each for each in parcel.findings if _identity(each) not in self._known]
         self._known.update(map(_identity, new))
         for each in parcel.strays:
             # Every worker imports the same modules, and so sees the same races at import.

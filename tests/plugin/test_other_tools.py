@@ -174,7 +174,7 @@ def test_a_retry_that_drops_a_report_loses_no_finding(project, workers):
     """
     source = """
     from shop import twice
-    methods = ["hit", "hit_safely", "miss", "hit_safely"]
+    methods = ["hit", "hit_safely", "miss", "miss"]
     def test_first(): twice(methods.pop(0))
     def test_last(): twice(methods.pop(0))
     """

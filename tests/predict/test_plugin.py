@@ -186,7 +186,8 @@ def test_under_xdist_a_long_trace_is_named(project):
     tried.write({"conftest.py": "from racecheck.solve.predict import log\nlog.MOST_ENTRIES = 20"})
     run = tried.pytest("-n1", "-k", "test_repeated", plugins=["xdist"])
     assert run.says("WARNING: test_it.py::test_repeated: left out of prediction, as the trace is too long")
-    assert run.says("prediction analysed 20 events")
+    # Without a GIL, a thread that is logging just then adds its event too.
+    assert any(run.says(f"prediction analysed {count} events") for count in range(20, 25)), run
 
 
 def test_fault_of_ours_does_not_fail_the_test(project):
