@@ -128,9 +128,8 @@ class Detector:
         if library := threads.replaced_by():
             notes.append(f"WARNING: {library} has replaced threads with its own, which were not checked")
         if _core.untracked_types:
-            notes.append(
-                f"attributes of these C types were not checked: {', '.join(sorted(_core.untracked_types))}"
-            )
+            names = ", ".join(sorted(_core.untracked_types))
+            notes.append(f"these types keep attributes out of sight, which were not checked: {names}")
         return notes
 
     def _drain(self) -> list[Finding]:

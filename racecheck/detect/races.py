@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from types import CodeType
 from typing import NamedTuple
 
 from racecheck.detect.places import describe_access, frames_of, qualified, tags_at
@@ -41,6 +42,16 @@ class Sighting(NamedTuple):
     dependent: Record | None
 
 
+def _got_what_it_passes(write: int, caller: CodeType, call: int) -> bool:
+    """Whether a setter's caller took its argument from a read of the location that is written."""
+    if not (read := _core.source_of(write)):
+        return True
+    return any(
+        code is caller and (instruction == call or tags_at(code, instruction) & Tag.RELAYED)
+        for code, instruction in _core.context(read)[1]
+    )
+
+
 def _touch(record: Record) -> Touch:
     """A getter's read and a setter's write mean what their callers do with them."""
     tags, stack = record.tags, _core.context(record.context)[1]
@@ -48,7 +59,11 @@ def _touch(record: Record) -> Touch:
     for code, instruction in stack[1:]:
         if not passing:
             break
+        if not _core.code_mark(code):  # such as a decorator's wrapper
+            continue
         callers = tags_at(code, instruction)
+        if callers & Tag.RELAYS and not _got_what_it_passes(record.context, code, instruction):
+            callers &= ~Tag.RELAYS.value
         tags |= callers & (GUARDS if passing == Tag.RETURNED else Tag.UPDATES | Tag.RELAYS)
         if (
             passing == Tag.RETURNED
@@ -96,6 +111,8 @@ def _shorten(key: object) -> str:
 def _verb(touch: Touch, is_item: bool) -> str:
     if touch.tags & Tag.ITERATES:
         return "iterates over"
+    if touch.tags & Tag.CHANGES:
+        return "adds to"
     if not touch.writes:
         return "tests" if touch.tags & GUARDS else "reads"
     if touch.tags & Tag.UPDATES:

@@ -43,6 +43,13 @@ def _rebuilds(touch: Touch) -> bool:
     return bool(whole) and touch.tags & (Tag.UPDATES | Tag.RELAYS) == Tag.UPDATES
 
 
+def _replaces_with_a_copy(one: Touch, other: Touch) -> bool:
+    """`self.log = self.log[-10:]` drops what is appended to the old list meanwhile."""
+    copies = one.tags & Tag.FEEDS and one.item == ANY_ITEM and one.extent & Extent.READS_ITEMS
+    meet_on_the_list = copies and other.extent & Extent.INSERTS
+    return bool(meet_on_the_list or (one.tags & Tag.UPDATES and other.tags & Tag.CHANGES))
+
+
 def _invalidates(race: Race, guard: Touch, write: Touch) -> bool:
     if not write.writes or not race.may_share_an_item():
         return False
@@ -73,6 +80,8 @@ def classify(race: Race) -> tuple[Kind, Severity]:
     if any(one.tags & Tag.UPDATES and _overwrites(race, other) for one, other in sides):
         return "lost-update", "error"
     if not race.one_location and any(_rebuilds(one) and other.writes for one, other in sides):
+        return "lost-update", "error"
+    if any(_replaces_with_a_copy(one, other) for one, other in sides):
         return "lost-update", "error"
     if any(_invalidates(race, one, other) for one, other in sides):
         return "check-then-act", "error"

@@ -25,6 +25,8 @@ class Tag(IntFlag):
     FRESH = 1 << 12  # an attribute of `self` in `__init__`, before `self` has left it
     BORROWED = 1 << 13  # standard library code that counts only when checked code calls it
     AT_ONCE = 1 << 14  # an update with no call between its read and its write
+    CHANGES = 1 << 15  # a read of a container that is then changed in place
+    RELAYED = 1 << 16  # a read whose value is passed to a call on the same object
 
 
 class Extent(IntFlag):

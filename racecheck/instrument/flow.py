@@ -9,7 +9,13 @@ from itertools import count
 from racecheck.findings.touches import Tag
 from racecheck.instrument.escapes import DISPLAYS, makes_container
 from racecheck.instrument.intents import MODULE, Intents, Read, ReadKind, Tags, Value, merged
-from racecheck.instrument.names import CHANGING_METHODS, CONTAINER_TYPES, REMOVING_METHODS, VIEWS
+from racecheck.instrument.names import (
+    ADDING_METHODS,
+    CHANGING_METHODS,
+    CONTAINER_TYPES,
+    REMOVING_METHODS,
+    VIEWS,
+)
 from racecheck.instrument.nodes import explains_failed_assert
 from racecheck.instrument.scopes import Comprehension, Function, Variables, parameters
 from racecheck.instrument.summaries import Summaries, summarize
@@ -379,6 +385,8 @@ class _Flow:
             self.intents.require_item(node, owner, None if node.keywords else key, name in REMOVING_METHODS)
         elif name in CHANGING_METHODS or name == "pop":
             self.intents.change(owner, None)
+        if name in ADDING_METHODS:
+            self.intents.change_in_place(receiver)
         if name == "clear":
             self.intents.clear(node, owner, merged(*(each.origins for each in self.locals.values())))
         elif name == "acquire":

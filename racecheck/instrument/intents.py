@@ -57,6 +57,10 @@ def is_integer(spelling: str | None) -> bool:
     return spelling is not None and spelling.lstrip("-").isdigit()
 
 
+def _copies_whole(read: Read) -> bool:
+    return read.kind == "snapshot" or (read.key or "").startswith("Slice(")
+
+
 class Intents:
     def __init__(self, tags: Tags, getters: dict[str, set[str]]) -> None:
         self.tags = tags
@@ -137,6 +141,10 @@ class Intents:
             if not self.protected and guard.location != owner:
                 self.mark(node, Tag.CHECKS | Tag.PICKS if picks and removes else Tag.CHECKS)
 
+    def change_in_place(self, container: Value) -> None:
+        if container.read and container.read.kind == "value":
+            self.tag(container.read, Tag.CHANGES)
+
     def change(self, owner: str, key: str | None) -> None:
         """A change of a container that cannot fail."""
         for guard in self.guards.get(owner, ()):
@@ -169,6 +177,9 @@ class Intents:
             # Storing back a value that was tested and found good is a lazy fill.
             elif read.location == location and not (read in value.copies and location in self.tested):
                 self.mark(node, Tag.UPDATES)
+                for copy in value.origins:
+                    if copy.owner == location and _copies_whole(copy):
+                        self.tag(copy, Tag.FEEDS)
                 # A later test of the location, as in compare-and-swap, answers for a stale read.
                 later = [guard for guard in guards if vars(guard.node)["lineno"] > vars(read.node)["lineno"]]
                 for source in later or [read]:
@@ -180,7 +191,7 @@ class Intents:
     def clear(self, node: ast.AST, owner: str, kept: tuple[Read, ...]) -> None:
         """Emptying a container after copying it loses what came in between."""
         for read in kept:
-            if read.owner == owner and (read.kind == "snapshot" or (read.key or "").startswith("Slice(")):
+            if read.owner == owner and _copies_whole(read):
                 self.mark(node, Tag.UPDATES)
 
     def pass_on(self, node: ast.AST, receiver: str | None, arguments: tuple[Read, ...]) -> None:
@@ -190,7 +201,7 @@ class Intents:
                 self.mark(node, Tag.HANDED)
             elif read.owner == receiver and read.kind in ("value", "item", "call"):
                 self.mark(node, Tag.RELAYS)
-                self.tag(read, Tag.RETURNED)
+                self.tag(read, Tag.RETURNED | Tag.RELAYED)
 
     def give_back(self, value: Value) -> None:
         for read in value.origins:

@@ -154,6 +154,9 @@ def take_log(room: int, /) -> list[tuple[Any, ...]]:
 def context(number: int, /) -> tuple[Site | None, list[tuple[CodeType, int]], list[int]]:
     """An access's site, its stack as code objects and instruction numbers, and its locks' contexts."""
 
+def source_of(context: int, /) -> int:
+    """For a write of an argument, the context of the read that its value may have come from, or 0."""
+
 def threads() -> list[tuple[object, list[tuple[int, int]], int]]:
     """For each live thread: its info, the id and context of each lock held, the id of the lock awaited."""
 

@@ -8,7 +8,7 @@
  */
 #include "core.h"
 
-#define READ_TAGS (FEEDS | RETURNED | CHECKS | PICKS | DEREFERENCES | FILLS | ITERATES)
+#define READ_TAGS (FEEDS | RETURNED | CHECKS | PICKS | DEREFERENCES | FILLS | ITERATES | CHANGES)
 #define WRITE_TAGS (UPDATES | HANDED | RELAYS | CHECKS | PICKS | CLEARS | EMPTIES | FRESH)
 #define MAY_BE_DEPENDED_ON (FEEDS | RETURNED)
 #define MAY_DEPEND (UPDATES | HANDED | RELAYS)
@@ -21,6 +21,7 @@ typedef struct {
     Thread *thread;
     Shadow *shadow;
     Record record;
+    uint32_t context; /* without a source */
     bool soft_edges_count, repeatable;
     int race_count;
     Race races[MAX_RACES];
@@ -121,18 +122,29 @@ static Py_NO_INLINE void follow_writes(Thread *thread, Cell *cell, int extents)
 }
 
 /* A write can only have come from a value returned earlier if this thread read one since its last write. */
-static bool returned_since_last_write(Cell *cell, uint32_t slot)
+static const Record *returned_since_last_write(Cell *cell, uint32_t slot)
 {
-    uint64_t returned = 0, written = RELAXED(floor_time);
-    Record *records = records_of(cell);
+    uint64_t written = RELAXED(floor_time);
+    Record *records = records_of(cell), *returned = NULL;
     for (uint32_t index = 0; index < cell->count; index++) {
         Record *record = &records[index];
         if (record->slot == slot && record->extent & WRITES)
             written = Py_MAX(written, (uint64_t)record->time);
-        else if (record->slot == slot && record->tags & MAY_BE_DEPENDED_ON)
-            returned = Py_MAX(returned, (uint64_t)record->time);
+        else if (record->slot == slot && record->tags & MAY_BE_DEPENDED_ON && (!returned || record->time >= returned->time))
+            returned = record;
     }
-    return returned > written;
+    return returned && returned->time > written ? returned : NULL;
+}
+
+static Py_NO_INLINE void find_source(Check *check, Cell *cell)
+{
+    const Record *read = returned_since_last_write(cell, check->record.slot);
+    if (read && read->repeated) /* Its context is that of an earlier read. */
+        return;
+    if (read)
+        check->record.context = context_with_source(check->thread, check->context, read->context);
+    else
+        check->record.tags &= ~(HANDED | RELAYS);
 }
 
 static Py_NO_INLINE void grow_records(Cell *cell)
@@ -155,8 +167,8 @@ static inline void check_and_record(Check *check, Cell *cell, int extent)
     Record *record = &check->record;
     bool writes = extent & WRITES, is_header = cell->key == HEADER;
     set_extent(check, extent);
-    if (record->tags & (HANDED | RELAYS) && !returned_since_last_write(cell, record->slot))
-        record->tags &= ~(HANDED | RELAYS);
+    if (record->tags & (HANDED | RELAYS))
+        find_source(check, cell);
     if (check->shadow->rare && record->tags & (MAY_DEPEND | MAY_BE_DEPENDED_ON))
         resolve_suspicion(check, cell->key);
 
@@ -354,6 +366,7 @@ static Py_NO_INLINE void record_access(Thread *thread, Access *access, bool repe
     check.access = access;
     check.thread = thread;
     check.shadow = shadow;
+    check.context = context;
     check.race_count = 0;
     check.repeatable = repeatable && !(shadow->watched && access->sort == AN_ITEM);
     check.record = (Record){.time = time, .slot = thread->slot, .item = item, .context = context};

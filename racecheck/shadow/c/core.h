@@ -23,7 +23,7 @@ enum Hook {
 enum Tag {
     FEEDS = 1 << 0, UPDATES = 1 << 1, RETURNED = 1 << 2, HANDED = 1 << 3, RELAYS = 1 << 4, CHECKS = 1 << 5,
     PICKS = 1 << 6, DEREFERENCES = 1 << 7, FILLS = 1 << 8, CLEARS = 1 << 9, EMPTIES = 1 << 10,
-    ITERATES = 1 << 11, FRESH = 1 << 12, BORROWED = 1 << 13, AT_ONCE = 1 << 14,
+    ITERATES = 1 << 11, FRESH = 1 << 12, BORROWED = 1 << 13, AT_ONCE = 1 << 14, CHANGES = 1 << 15, RELAYED = 1 << 16,
 };
 enum Extent {
     READS_SHAPE = 1 << 0, READS_ITEMS = 1 << 1, WRITES_ITEMS = 1 << 2, WRITES_AN_ITEM = 1 << 3,
@@ -184,6 +184,8 @@ int lock_user(bool *waiter);
 bool is_a_tracers_call(PyThreadState *state);
 PyObject *frame_cell(PyObject *name);
 uint32_t current_context(Thread *thread, Site *site);
+uint32_t context_with_source(Thread *thread, uint32_t write, uint32_t read);
+uint32_t source_of(uint32_t number);
 PyObject *describe_context(uint32_t number);
 void trim_contexts(void);
 
@@ -254,6 +256,7 @@ void forget_object(PyObject *object);
 
 extern PyObject *untracked_types;
 int deaths_init(void);
+void note_untracked(PyTypeObject *type);
 bool report_deaths_of(PyTypeObject *type);
 
 /* check.c */

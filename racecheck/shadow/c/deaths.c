@@ -74,6 +74,16 @@ static bool wrap(PyTypeObject *type)
     return index < GRID_SIZE;
 }
 
+void note_untracked(PyTypeObject *type)
+{
+    PyObject *name = PyUnicode_FromString(type->tp_name);
+    if (!name || PySet_Add(untracked_types, name) < 0) {
+        statistics.faults++;
+        PyErr_Clear();
+    }
+    Py_XDECREF(name);
+}
+
 bool report_deaths_of(PyTypeObject *type)
 {
     while (type->tp_dealloc == python_class_dealloc)
@@ -82,12 +92,8 @@ bool report_deaths_of(PyTypeObject *type)
         return true;
     SAVE_ERROR;
     bool seen = is_standard(type) && wrap(type);
-    if (!seen) {
-        PyObject *name = PyUnicode_FromString(type->tp_name);
-        if (!name || PySet_Add(untracked_types, name) < 0)
-            statistics.faults++;
-        Py_XDECREF(name);
-    }
+    if (!seen)
+        note_untracked(type);
     RESTORE_ERROR;
     return seen;
 }

@@ -127,7 +127,7 @@ typedef struct {
     Site *site;
     PyObject *codes[DEPTH];
     int offsets[DEPTH];
-    uint32_t locks[LOCKS_SHOWN];
+    uint32_t locks[LOCKS_SHOWN], source;
     uint8_t depth, lock_count;
 } Context;
 
@@ -211,6 +211,32 @@ uint32_t current_context(Thread *thread, Site *site)
     return cached->context;
 }
 
+static Context copy_context(uint32_t number)
+{
+    Context context = {0};
+    spin_lock(&lock);
+    if (number && number <= RELAXED(context_count))
+        context = contexts[number - 1];
+    spin_unlock(&lock);
+    return context;
+}
+
+/* The context of a write, which also names the read that its value may have come from. */
+uint32_t context_with_source(Thread *thread, uint32_t write, uint32_t read)
+{
+    uint64_t hash = mix((uint64_t)write << 32 | read) | 1ull << 63;
+    CachedContext *cached = &thread->contexts[hash % CONTEXT_CACHE];
+    if (cached->hash != hash) {
+        Context context = copy_context(write);
+        context.hash = hash;
+        context.source = read;
+        *cached = (CachedContext){hash, RELAXED(context_count) < DEEP_CONTEXTS ? intern_context(&context) : write};
+    }
+    return cached->context;
+}
+
+uint32_t source_of(uint32_t number) { return copy_context(number).source; }
+
 /* For when no record or lock refers to a context any more. */
 void trim_contexts(void)
 {
@@ -233,11 +259,7 @@ void trim_contexts(void)
 
 PyObject *describe_context(uint32_t number)
 {
-    Context context = {0};
-    spin_lock(&lock);
-    if (number && number <= RELAXED(context_count))
-        context = contexts[number - 1];
-    spin_unlock(&lock);
+    Context context = copy_context(number);
     PyObject *stack = PyList_New(context.depth), *locks = PyList_New(context.lock_count);
     for (int index = 0; stack && index < context.depth; index++)
         PyList_SET_ITEM(stack, index, Py_BuildValue("(Oi)", context.codes[index], context.offsets[index]));

@@ -379,6 +379,13 @@ FUNCTION(context)
     return describe_context(number);
 }
 
+FUNCTION(source_of)
+{
+    unsigned int number;
+    PARSE("I", &number);
+    return PyLong_FromUnsignedLong(source_of(number));
+}
+
 FUNCTION(threads) { return list_threads(); }
 
 FUNCTION(statistics)
@@ -400,7 +407,7 @@ static PyMethodDef functions[] = {
     WITH_ARGUMENTS(linger), WITH_ARGUMENTS(hold), WITH_ARGUMENTS(unhold), WITH_ARGUMENTS(watch),
     WITH_ARGUMENTS(watch_class), WITH_ARGUMENTS(on_watched_value), WITHOUT(begin_import), WITH_ARGUMENTS(end_import),
     WITHOUT(settle), WITHOUT(after_fork), WITHOUT(drain), WITH_ARGUMENTS(context), WITHOUT(threads), WITHOUT(statistics),
-    WITH_ARGUMENTS(take_log), WITH_ARGUMENTS(order_cached_results), {NULL},
+    WITH_ARGUMENTS(source_of), WITH_ARGUMENTS(take_log), WITH_ARGUMENTS(order_cached_results), {NULL},
 };
 
 static PyObject *gate_reduce(PyObject *self, PyObject *unused) { return PyUnicode_FromString("gate"); }

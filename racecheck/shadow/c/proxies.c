@@ -93,8 +93,12 @@ static int proxy_setattr(Proxy *proxy, PyObject *name, PyObject *value)
     uint64_t began = may_store_unseen(proxy->site, proxy->target, stored) ? time_now() : 0;
     if (PyObject_SetAttr(proxy->target, name, value) < 0)
         return -1;
-    if (began && time_now() == began && holds_itself(&place, value))
+    if (!began || time_now() != began)
+        return 0;
+    if (holds_itself(&place, value))
         record_place(proxy->site, &place, WRITE_ATTRIBUTE, proxy->dropped_tags);
+    else if (proxy->site->tags & ~proxy->dropped_tags & UPDATES)
+        note_untracked(Py_TYPE(proxy->target));
     return 0;
 }
 

@@ -21,7 +21,7 @@ struct Repeats {
     Origin *origins; /* apart from the entries, which must fit the processor's cache */
 };
 
-static inline uint64_t kind_of(uint64_t cell, int tags, int extent) { return cell + ((uint64_t)(tags << 8 | extent) << 42); }
+static inline uint64_t kind_of(uint64_t cell, int tags, int extent) { return cell + ((uint64_t)(tags << 8 | extent) << 40); }
 
 static inline uint64_t name_of(PyObject *object, uint64_t cell, int tags, int extent)
 {

@@ -32,6 +32,11 @@ static PyObject *call_and_order(PyObject *cache, PyObject *args, PyObject *keywo
     PyObject *result = call_cache(cache, args, keywords);
     if (!result || !began)
         return result;
+    /* Such a function is called for what it does, once. */
+    if (result == Py_None || (!PyTuple_GET_SIZE(args) && !keywords)) {
+        pass_through_cache(cache, 0, began);
+        return result;
+    }
     bool is_tuple = PyTuple_Check(result);
     for (Py_ssize_t index = 0; index < (is_tuple ? Py_MIN(PyTuple_GET_SIZE(result), MAX_PARTS) : 1); index++) {
         PyObject *part = is_tuple ? PyTuple_GET_ITEM(result, index) : result;
@@ -57,7 +62,7 @@ bool may_store_unseen(Site *site, PyObject *object, bool stored)
     if (!RELAXED(recording) || PyType_Check(object))
         return false;
     /* Reads through a descriptor are not recorded, so only an update can be found to race. */
-    return stored ? has_python_setattr(object) : site->tags & UPDATES && has_dict(Py_TYPE(object));
+    return stored ? has_python_setattr(object) : site->tags & UPDATES && (has_dict(Py_TYPE(object)) || has_python_setattr(object));
 }
 
 /* A proxy or a thread-local object keeps the value somewhere else. */

@@ -3,6 +3,7 @@
 import threading
 from types import SimpleNamespace
 
+import pytest
 from running import in_turn
 
 
@@ -36,3 +37,35 @@ def test_a_list_that_a_flag_hands_over():
         channel.idle = True  # race
 
     in_turn(serve, lambda: channel.idle and flush())  # race
+
+
+class Store:
+    FRESH = "fresh"
+
+    def __init__(self):
+        self.value = None
+
+    def get(self):
+        return self.value  # race
+
+    def set(self, value):
+        self.value = value  # race
+
+    def build(self):
+        return object()
+
+    def reset(self):
+        self.set(self.FRESH)
+
+    def fill(self):
+        value = self.get()
+        if value is None:
+            value = self.build()
+            self.set(value)
+        return value
+
+
+@pytest.mark.parametrize("method", [Store.reset, Store.fill])
+def test_a_setter_is_given_what_no_getter_returned(method):
+    store = Store()
+    in_turn(*[lambda: (store.get(), method(store))] * 2)

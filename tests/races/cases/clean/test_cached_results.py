@@ -25,9 +25,9 @@ def test_cached_property():
 
 @pytest.mark.parametrize("cache", [functools.cache, functools.lru_cache(4)])
 def test_cached_function(cache):
-    table, pair = cache(lambda: fill({})), cache(lambda: ("name", fill({})))
-    in_turn(*[lambda: [key for key in table()]] * 2)
-    in_turn(*[lambda: [key for key in pair()[1]]] * 2)
+    table, pair = cache(lambda _: fill({})), cache(lambda _: ("name", fill({})))
+    in_turn(*[lambda: [key for key in table(1)]] * 2)
+    in_turn(*[lambda: [key for key in pair(1)[1]]] * 2)
 
 
 def test_a_cache_whose_equal_keys_look_different():
@@ -59,3 +59,15 @@ def test_a_proxy_for_each_threads_own_object():
         proxy.hits += 1
 
     in_turn(count, count)
+
+
+@pytest.mark.parametrize(("arguments", "result"), [((), True), (("plugins",), None)])
+def test_a_cached_function_that_is_run_once_for_its_effect(arguments, result):
+    registry = {}
+
+    @functools.cache
+    def load(*_):
+        fill(registry)
+        return result
+
+    in_turn(*[lambda: (load(*arguments), [name for name in registry])] * 2)

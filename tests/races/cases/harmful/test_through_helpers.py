@@ -129,3 +129,30 @@ def test_copied_and_then_cleared(both_orders):
         return batch
 
     both_orders(flush, lambda: buffer.append(2))  # race
+
+
+def test_trimmed_into_a_new_list(both_orders):
+    log = SimpleNamespace(lines=[1, 2, 3])
+
+    def trim():
+        log.lines = log.lines[-2:]  # race
+
+    both_orders(trim, lambda: log.lines.append(4))  # race
+
+
+def test_getter_and_setter_behind_a_librarys_decorator():
+    checked = eval("lambda function: lambda *arguments: function(*arguments)")  # not instrumented
+
+    class Gauge:
+        level = 0
+
+        @checked
+        def get(self):
+            return self.level  # race
+
+        @checked
+        def set(self, level):
+            self.level = level  # race
+
+    gauge = Gauge()
+    in_turn(*[lambda: gauge.set(gauge.get() + 1)] * 2)
