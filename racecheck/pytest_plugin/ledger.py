@@ -57,8 +57,9 @@ class Ledger:
     def take(self, parcel: Parcel) -> None:
         # Two shards of a test, or two attempts at it, may find the same.
         report = self._report
-        new = [each for each in parcel.findings if _identity(each) not in self._known]
-        self._known.update(map(_identity, new))
+        told = {_identity(each): each for each in parcel.findings}
+        new = [each for key, each in told.items() if key not in self._known]
+        self._known.update(told)
         for each in parcel.strays:
             # Every worker imports the same modules, and so sees the same races at import.
             if (key := _identity(each)) not in self._strays:
