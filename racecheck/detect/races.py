@@ -46,9 +46,12 @@ def _got_what_it_passes(write: int, caller: CodeType, call: int) -> bool:
     """Whether a setter's caller took its argument from a read of the location that is written."""
     if not (read := _core.source_of(write)):
         return True
+    site, stack, _ = _core.context(read)
+    if site and stack and stack[0][0] is caller and site.tags & Tag.RELAYED:
+        return True
     return any(
         code is caller and (instruction == call or tags_at(code, instruction) & Tag.RELAYED)
-        for code, instruction in _core.context(read)[1]
+        for code, instruction in stack[1:]
     )
 
 

@@ -191,6 +191,16 @@ def test_the_traces_can_show_a_race():
     assert reported == run.races == {(0, 1)}
 
 
+@pytest.mark.parametrize("late", [1, 7, 12])
+def test_no_reader_of_a_crowd_is_forgotten(late):
+    readers = range(1, 13)
+    reads = [(each, "read", 0) for each in readers]
+    orders = [step for each in readers if each != late for step in ((each, "release", 0), (0, "acquire", 0))]
+    run, reported = play([*[(0, "start", 0)] * 11, *reads, *reads, *orders, (0, "write", 0)], watched=False)
+    assert reported and reported <= run.races
+    assert {run.accesses[earlier].thread for earlier, _ in reported} == {late}
+
+
 def test_a_read_repeated_after_a_release_still_races():
     reads = [(1, "read", 0), (1, "release", 0)] * 5
     run, reported = play([*reads, (0, "acquire", 0), (1, "read", 0), (0, "write", 0)], watched=False)

@@ -49,8 +49,8 @@ void clock_drop(Clock *clock)
 
 Py_NO_INLINE Known known_in_branch(const Clock *branch, uint32_t slot)
 {
-    uint32_t width = slots_at(branch->height - 1);
-    return slot < slots_at(branch->height) ? known(parts_of(branch)[slot / width], slot & (width - 1)) : (Known){0, 0};
+    int bits = PART_BITS * branch->height;
+    return slot >> bits < PARTS ? known(parts_of(branch)[slot >> bits], slot & ((1u << bits) - 1)) : (Known){0, 0};
 }
 
 static Py_NO_INLINE Clock *copy_clock(Clock *old, int height, uint32_t size)

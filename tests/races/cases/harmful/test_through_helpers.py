@@ -156,3 +156,14 @@ def test_getter_and_setter_behind_a_librarys_decorator():
 
     gauge = Gauge()
     in_turn(*[lambda: gauge.set(gauge.get() + 1)] * 2)
+
+
+def test_a_setter_is_given_the_attribute_that_it_writes():
+    class Gauge:
+        level = 0
+
+        def set(self, level):
+            self.level = level  # race
+
+    gauge = Gauge()
+    in_turn(*[lambda: gauge.set(gauge.level + 1)] * 2)  # race
