@@ -192,6 +192,8 @@ def _settle(report: Report, judge: Judge, subject: str, failed: bool) -> Reach:
     unchecked = set(judge.unchecked_modules(instrumenter.instrumented))
 
     def checked(entry: Entry, test: str) -> bool:
+        if not all(each.exhaustive for each in report.explorations):
+            return False
         return test == subject and not failed and entry.kind in kinds and not entry.modules & unchecked
 
     # One program is only ever a part of what the project's suppressions are for.

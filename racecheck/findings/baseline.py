@@ -24,6 +24,7 @@ OUTSIDE_TESTS = "(outside any test)"
 UNLOCKED_LOCATIONS = 3  # A test with an error, and findings on so many, drives code that has no locks.
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_WAITING_MODULES = ("threading", "queue", "concurrent", "multiprocessing")
 _ITEM = re.compile(r"\[.*\]$", re.DOTALL)
 _LINE = re.compile(r"(?<=\.py):\d+")
 _COMPREHENSION = re.compile(r"(\.<locals>)?\.?<(list|set|dict)comp>")  # a frame only on Python 3.11
@@ -97,10 +98,14 @@ class Entry:
         return self.severity == "error" and self.kind not in SCHEDULE_KINDS
 
     def covers(self, other: Entry) -> bool:
-        if self.location != other.location or not other.functions <= self.functions:
+        if self.location != other.location:
             return False
         if self.kind in SCHEDULE_KINDS:
-            return self.kind == other.kind and other.tests <= self.tests
+            # Where a thread waits inside the standard library depends on its version, and on ours.
+            own = {each for each in other.functions if re.split("[.:]", each)[0] not in _WAITING_MODULES}
+            return self.kind == other.kind and other.tests <= self.tests and own <= self.functions
+        if not other.functions <= self.functions:
+            return False
         # A schedule that hides a known error may still show its accesses, as a warning.
         milder = (self.severity, other.severity) == ("error", "warning")
         return milder or (self.kind, self.severity) == (other.kind, other.severity)

@@ -125,6 +125,7 @@ class Ledger:
             for each in self._report.explorations
             if each.strategy not in ("none", "replay")
         }
+        exhausted = {unsharded(each.test or "") for each in self._report.explorations if each.exhaustive}
         files_met = {test.partition("::")[0] for test in self._met}
 
         def is_gone(test: str) -> bool:
@@ -137,7 +138,7 @@ class Ledger:
             if test != OUTSIDE_TESTS and test not in self._met:
                 return whole and is_gone(test)
             if entry.kind in SCHEDULE_KINDS:
-                return test in searched and test in self._passed and test not in self._failed
+                return test in exhausted and test in self._passed and test not in self._failed
             if not race or entry.modules & self._unchecked_modules:
                 return False
             if test == OUTSIDE_TESTS:

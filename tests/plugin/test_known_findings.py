@@ -109,6 +109,8 @@ def test_an_accepted_failing_schedule_is_an_expected_failure(project):
     run = project.pytest("--race-explore", "-rx")
     assert run.status == 0, run
     assert run.says("XFAIL test_it.py::test_count - racecheck: failing-schedule accepted by the baseline")
+    project.pytest("--race-explore", "--race-update-baseline", "--race-schedules=1", "-pno:cacheprovider")
+    assert locations(project) == ["assert counter.hits == 2"]
     project.replace("test_it.py", "assert counter.hits == 2", "pass")
     project.pytest("--race", "--race-update-baseline")
     assert sorted(locations(project)) == ["Counter.hits", "assert counter.hits == 2"]

@@ -105,6 +105,15 @@ def test_what_a_baseline_accepts(finding, accepted):
     assert baseline_of(race("hit", "reset"), race("hit", "read")).accepts(finding) == accepted
 
 
+def test_a_deadlock_is_the_same_wherever_a_thread_waits_in_the_standard_library():
+    def deadlock(*functions):
+        return Entry("deadlock", "error", "t.py", frozenset(functions), frozenset({"t.py::test"}))
+
+    known = deadlock("t:test", "threading:Condition.wait")
+    assert known.covers(deadlock("t:test", "concurrent.futures.thread:_WorkItem.run"))
+    assert not known.covers(deadlock("t:test", "t:other"))
+
+
 def test_a_warning_that_becomes_an_error_is_new():
     assert not baseline_of(race(kind="check-then-act", severity="warning")).accepts(
         race(kind="check-then-act")
