@@ -48,6 +48,7 @@ _SYNC_WORDS = {
     "sort": ("is sorting a list, which looks empty meanwhile",) * 2,
     "generate": ("is inside a generator",) * 2,
     "started?": ("looks whether a thread has started",) * 2,
+    "look": ("looks at the state of a queue, semaphore, event or barrier",) * 2,
     "print": ("prints",) * 2,
     "advance": ("advances an iterator",) * 2,
     "signal": ("signals",) * 2,

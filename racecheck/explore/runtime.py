@@ -39,6 +39,7 @@ from racecheck.explore.events import (
 )
 from racecheck.explore.naps import Naps
 from racecheck.explore.overrun import Overrun
+from racecheck.explore.primitives.locks import GUARDED_FIELDS, look_inside
 from racecheck.explore.record import Listener, Record
 from racecheck.explore.tasks import (
     CONCURRENT,
@@ -65,7 +66,7 @@ if TYPE_CHECKING:
 keep_builtins(globals())
 
 _LAST_ATTRIBUTE_EFFECT, _SORT = int(Effect.DELETE_ATTRIBUTE), int(Effect.SORT)
-_OPAQUE_CALL = int(Effect.OPAQUE_CALL)
+_READ_ATTRIBUTE, _OPAQUE_CALL = int(Effect.READ_ATTRIBUTE), int(Effect.OPAQUE_CALL)
 _READ_EFFECTS = sum(1 << effect for effect in READS)
 _CLOCK_SLACK = 1e-3  # so that a timeout of exactly the whole allowance does not fire early
 _getframe = sys._getframe
@@ -228,6 +229,8 @@ class Runtime(Record):
         if effect == _OPAQUE_CALL and (key is None or issubclass(type(target), NOT_OPAQUE)):
             if key is None and site:
                 midway.use_without_a_call(self, site, target, _getframe(1))
+            return
+        if effect == _READ_ATTRIBUTE and key in GUARDED_FIELDS and look_inside(self, target, _getframe(1)):
             return
         task, trace = self.current, self.trace
         place = places.get(site) or place_of_site(site, _getframe(1))

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import logging
+import queue
 import random
 import re
 import sched
@@ -75,6 +76,33 @@ def test_an_unseen_read_that_races_with_a_step_is_named():
         run_all(lambda: statistics.median(samples), lambda: samples.append(3))
 
     assert "statistics.median" in note_of(program)
+
+
+@pytest.mark.parametrize(
+    ("make", "change", "look"),
+    [
+        (lambda: threading.Barrier(2), threading.Barrier.abort, lambda barrier: barrier.broken),
+        (queue.Queue, lambda jobs: jobs.put(1), lambda jobs: jobs.unfinished_tasks),
+        (lambda: threading.Semaphore(0), lambda permits: permits.release(), lambda permits: permits._value),
+    ],
+)
+def test_a_look_at_a_primitives_field_can_come_after_its_change(make, change, look):
+    def program():
+        primitive = make()
+        thread = threading.Thread(target=change, args=(primitive,))
+        thread.start()
+        assert not look(primitive)
+        thread.join()
+
+    assert racecheck.explore(program, strategy="dpor").findings
+
+
+def test_prints_that_capsys_reads_come_in_either_order(capsys):
+    def program():
+        run_all(lambda: print("a", end=""), lambda: print("b", end=""))
+        assert capsys.readouterr().out == "ab"
+
+    assert racecheck.explore(program, strategy="dpor").findings
 
 
 def test_sampling_switches_between_unseen_calls():

@@ -168,6 +168,11 @@ class _Printed:
         return self._stream.write(text)
 
 
+def _is_capsys(stream: object) -> bool:
+    kind = type(stream)
+    return (kind.__module__, kind.__name__) == ("_pytest.capture", "CaptureIO")
+
+
 def _print(real: Function) -> Function:
     """The order of what goes to the real standard streams is left alone, or every print would count."""
 
@@ -177,8 +182,10 @@ def _print(real: Function) -> Function:
             if file is None:
                 _step_for_the_test(frame, vars(sys), "stdout", Effect.GET)
             stream = sys.stdout if file is None else file
-            if type(stream) is StringIO or (
-                type(stream) is TextIOWrapper and stream not in (sys.stdout, sys.stderr)
+            if (
+                type(stream) is StringIO
+                or _is_capsys(stream)
+                or (type(stream) is TextIOWrapper and stream not in (sys.stdout, sys.stderr))
             ):
                 file = _Printed(stream, frame)
         return real(*values, file=file, **keywords)

@@ -5,6 +5,7 @@ The real lock holds the state: it is taken for real once the runtime knows that 
 
 from __future__ import annotations
 
+import queue
 import sys
 import threading
 from _thread import LockType, RLock
@@ -32,6 +33,11 @@ keep_builtins(globals())
 _getframe = sys._getframe
 _ENTER_CONDITION = threading.Condition.__enter__.__code__
 _ROSTER_LOCK = vars(threading)["_active_limbo_lock"]
+_PRIMITIVES = (
+    *(queue.Queue, queue.LifoQueue, queue.PriorityQueue),
+    *(threading.Semaphore, threading.BoundedSemaphore, threading.Event, threading.Barrier),
+)
+GUARDED_FIELDS = frozenset({"unfinished_tasks", "is_shutdown", "_value", "_flag", "_count", "_state"})
 _is_old = _native.is_old
 # `locked` and `_is_owned` as they are beneath our handlers.
 _real: dict[str, Function] = {}
@@ -49,6 +55,8 @@ def install(hooks: Hooks) -> None:
     hooks.builtin(RLock, "release __exit__ _release_save", DORMANT, _release_reentrant)
     hooks.builtin(RLock, "_acquire_restore", DORMANT, _acquire_restore)
     hooks.attribute(threading.Event, "is_set", _is_set)
+    for name in ("broken", "n_waiting"):
+        hooks.attribute(threading.Barrier, name, _guarded_property)
 
 
 def _lock_is_free(lock: Any) -> bool:
@@ -207,6 +215,25 @@ def _is_set(real: Function) -> Function:
         return real(event)
 
     return is_set
+
+
+def look_inside(runtime: Runtime, owner: Any, frame: FrameType) -> bool:
+    """A primitive's own field changes under its lock, without a step. Returns whether `owner` is one."""
+    if type(owner) not in _PRIMITIVES:  # A subclass may write such a field itself.
+        return False
+    fields = vars(owner)
+    lock = fields.get("mutex") or getattr(fields.get("_cond"), "_lock", None)
+    if type(lock) is LockType:
+        runtime.step("look", lock, SYNC, frame, _lock_is_free)
+    return type(lock) is LockType
+
+
+def _guarded_property(real: Any) -> property:
+    def look(owner: object) -> None:
+        if _native.level() == CONCURRENT:
+            look_inside(active.runtime, owner, _getframe(1))
+
+    return property(_core.around(real.fget, look, None, True), doc=real.__doc__)
 
 
 def _remember(runtime: Runtime, lock: Any, frame: FrameType) -> None:
