@@ -186,17 +186,27 @@ def test_clocks_of_thousands_of_slots_give_the_same_answers(trace, gaps, watched
     assert play(trace, watched, gaps)[1] == play(trace, watched)[1]
 
 
+@settings(derandomize=True, database=None, max_examples=150, deadline=None)
+@given(st.integers(15, 35), st.sampled_from([("write", "read"), ("set", "get"), ("clear", "copy")]), traces)
+def test_a_crowd_of_readers_changes_no_answer(size, actions, trace):
+    write, read = actions
+    crowd = [*[(0, "start", 0)] * size, (1, write, 0), *[(each, read, 0) for each in range(size)]]
+    run, reported = play([*crowd, *trace], watched=True)
+    assert reported <= run.races
+    assert {later for _, later in reported} == {later for _, later in run.races}
+
+
 def test_the_traces_can_show_a_race():
     run, reported = play([(0, "write", 0), (1, "read", 0)], watched=False)
     assert reported == run.races == {(0, 1)}
 
 
-@pytest.mark.parametrize("late", [1, 7, 12])
+@pytest.mark.parametrize("late", [1, 7, 17, 33, 40])
 def test_no_reader_of_a_crowd_is_forgotten(late):
-    readers = range(1, 13)
+    readers = range(1, 41)
     reads = [(each, "read", 0) for each in readers]
     orders = [step for each in readers if each != late for step in ((each, "release", 0), (0, "acquire", 0))]
-    run, reported = play([*[(0, "start", 0)] * 11, *reads, *reads, *orders, (0, "write", 0)], watched=False)
+    run, reported = play([*[(0, "start", 0)] * 39, *reads, *reads, *orders, (0, "write", 0)], watched=False)
     assert reported and reported <= run.races
     assert {run.accesses[earlier].thread for earlier, _ in reported} == {late}
 

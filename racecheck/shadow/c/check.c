@@ -13,6 +13,7 @@
 #define MAY_BE_DEPENDED_ON (FEEDS | RETURNED)
 #define MAY_DEPEND (UPDATES | HANDED | RELAYS)
 #define MAX_RACES 16
+#define CROWD 16 /* records in one cell */
 
 typedef struct { Record earlier, later, dependent; bool one_location; } Race;
 
@@ -179,10 +180,17 @@ static inline void check_and_record(Check *check, Cell *cell, int extent)
     Record *records = records_of(cell);
     const Clock *clock = check->thread->clock;
     const uint32_t slot = record->slot;
+    /* Another thread's read matters to a read only as a record to drop. In a crowd that waits until the cell is full. */
+    bool skims = !writes && cell->count > CROWD && cell->count < cell->capacity;
     for (Record *earlier = records, *end = records + cell->count; earlier < end; earlier++) {
         if (earlier->time <= floor)
             continue;
         current++;
+        if (skims && earlier->slot != slot && !(earlier->extent & WRITES)) {
+            if (&records[kept++] != earlier)
+                records[kept - 1] = *earlier;
+            continue;
+        }
         bool own = earlier->slot == slot, same_kind = earlier->extent == extent && earlier->tags == tags;
         if (earlier->repeated && (writes || (own && same_kind)))
             recall(check->access->object, cell->key, earlier);
