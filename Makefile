@@ -32,7 +32,7 @@ lint: $(VENV)/installed-lint
 sanitize: $(VENV)/installed
 	rm -rf build/sanitize && mkdir -p build/sanitize
 	cp -r racecheck models tests examples setup.py pyproject.toml README.md LICENSE build/sanitize
-	$(BIN)/python -m pip install -q setuptools
+	$(BIN)/python -m pip install -q --upgrade setuptools
 	cd build/sanitize && export PYTHONPATH=$$PWD \
 	  && CFLAGS="-g -fsanitize=address --param asan-stack=0" LDFLAGS=-fsanitize=address $(abspath $(BIN))/python setup.py -q build_ext --inplace --force \
 	  && LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
