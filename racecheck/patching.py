@@ -18,6 +18,7 @@ from racecheck.unmocked import keep_builtins
 keep_builtins(globals())
 
 Function = Callable[..., Any]
+_IN_C = (BuiltinFunctionType, MethodDescriptorType)
 
 
 class Layer(IntEnum):
@@ -37,23 +38,39 @@ def mark(owner: Any, names: str, kind: Mark) -> None:
             _core.mark_code(code, kind)
 
 
-def _in_c(owner: object, name: str) -> bool:
-    return type(getattr(owner, name, None)) in (BuiltinFunctionType, MethodDescriptorType)
-
-
 class _Patch:
     """A C function is replaced in its method table, which also reaches copies that were bound earlier."""
 
-    def __init__(self, layer: Layer, owner: Any, name: str, wrap: Function, level: int) -> None:
+    def __init__(self, layer: Layer, owner: Any, name: str, builtin: Any, wrap: Function, level: int) -> None:
         self.layer, self._owner, self._name, self._wrap, self._level = layer, owner, name, wrap, level
-        self._builtin = getattr(owner, name) if _in_c(owner, name) else None
+        self._builtin = builtin
+        self._others = _applied.setdefault((id(owner), name), [])
 
-    def apply(self) -> None:
+    def install(self) -> None:
+        self._beneath_higher_layers(self._apply)
+        self._others.append(self)
+
+    def undo(self) -> None:
+        self._others.remove(self)
+        self._beneath_higher_layers(self._remove)
+
+    def _beneath_higher_layers(self, change: Callable[[], None]) -> None:
+        if not self._others:
+            change()
+            return
+        higher = [each for each in self._others if each.layer > self.layer]
+        for each in reversed(higher):
+            each._remove()
+        change()
+        for each in higher:
+            each._apply()
+
+    def _apply(self) -> None:
         self._real = _core.intercept(self._builtin, None) if self._builtin else vars(self._owner)[self._name]
         handler = self._wrap(self._real)
         self._set(_native.divert(self._real, handler, self._level) if self._level else handler)
 
-    def remove(self) -> None:
+    def _remove(self) -> None:
         self._set(self._real)
 
     def _set(self, function: Any) -> None:
@@ -64,18 +81,6 @@ class _Patch:
 
 
 _applied: dict[tuple[int, str], list[_Patch]] = {}
-
-
-def _beneath_higher_layers(patches: list[_Patch], layer: Layer, change: Callable[[], None]) -> None:
-    if not patches:
-        change()
-        return
-    higher = [each for each in patches if each.layer > layer]
-    for each in reversed(higher):
-        each.remove()
-    change()
-    for each in higher:
-        each.apply()
 
 
 class Patcher:
@@ -100,18 +105,14 @@ class Patcher:
         With a `level`, only a C function is replaced, and only while the explorer is at that level or above.
         """
         for name in names.split():
-            if _in_c(owner, name) or (not level and owner is not None and name in vars(owner)):
-                patch = _Patch(self.layer, owner, name, wrap, level)
-                patches = _applied.setdefault((id(owner), name), [])
-                _beneath_higher_layers(patches, self.layer, patch.apply)
-                patches.append(patch)
-                self._undo.append(partial(self._remove, patch, patches))
+            found = getattr(owner, name, None)
+            builtin = found if type(found) in _IN_C else None
+            if builtin or (not level and owner is not None and name in vars(owner)):
+                patch = _Patch(self.layer, owner, name, builtin, wrap, level)
+                patch.install()
+                self._undo.append(patch.undo)
             elif not (level and hasattr(owner, name)):
                 check_absence(owner, name)
-
-    def _remove(self, patch: _Patch, patches: list[_Patch]) -> None:
-        patches.remove(patch)
-        _beneath_higher_layers(patches, self.layer, patch.remove)
 
     def around(
         self,

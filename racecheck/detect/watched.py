@@ -6,18 +6,20 @@ import contextlib
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import MemberDescriptorType, SimpleNamespace
+from types import MemberDescriptorType, NoneType, SimpleNamespace
 
 from racecheck.instrument.operations import CONTAINERS
 from racecheck.shadow import _core
 
 MAX_LABEL = 80
 WRAPPERS = ("UserDict", "UserList", "ChainMap")
+_SCALARS = (str, int, float, bool, NoneType)
 
 
 def attributes(obj: object) -> Iterator[tuple[str, object]]:
-    with contextlib.suppress(AttributeError):
-        yield from object.__getattribute__(obj, "__dict__").copy().items()
+    if type(obj).__dictoffset__:
+        with contextlib.suppress(AttributeError):
+            yield from object.__getattribute__(obj, "__dict__").copy().items()
     for base in type(obj).__mro__:
         for name, slot in tuple(vars(base).items()) if "__slots__" in vars(base) else ():
             if isinstance(slot, MemberDescriptorType):
@@ -53,12 +55,10 @@ def watch_object(root: object, label: str, deep: bool) -> None:
         elif not is_data(obj) or not _core.watch(obj, label, deep):
             continue
         for name, value in attributes(obj) if deep or obj is root else ():
-            if deep or issubclass(type(value), CONTAINERS):
+            if type(value) not in _SCALARS and (deep or issubclass(type(value), CONTAINERS)):
                 waiting.append((value, _label(label, name)))
         if deep:
-            waiting.extend(
-                (item, _label(label, None)) for item in _items(obj) if type(item) not in (str, int, float)
-            )
+            waiting.extend((item, _label(label, None)) for item in _items(obj) if type(item) not in _SCALARS)
 
 
 def _label(owner: str, attribute: str | None) -> str:

@@ -9,8 +9,8 @@ from types import TracebackType
 from typing import ClassVar, Self
 
 from racecheck import primitives
+from racecheck.dependencies.interpreter import FREE_THREADED
 from racecheck.errors import UsageError
-from racecheck.explorer.reset import FREE_THREADED
 from racecheck.explorer.reset.undo_log import UndoLog
 from racecheck.explorer.runtime.access_filter import AccessFilter
 from racecheck.explorer.runtime.collector import runs_instrumented_code, silence

@@ -40,6 +40,7 @@ class Watchdog:
         self._verdict: tuple[object, str] | None = None
 
     def start(self) -> None:
+        # Among threads this look is a step, at which stored tokens switch.
         if self._running.locked() or threading.current_thread() is not threading.main_thread():
             return
         pause()

@@ -28,7 +28,7 @@ def _prune(tree: ast.Module, source: bytes, path: str) -> None:
     wanted = {name for names in CLASSES.values() for name in names}
     # The compiler treats a call on an imported name specially, so the imports stay.
     statements = [each for node in tree.body for each in (node.body if isinstance(node, ast.Try) else [node])]
-    imports = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
+    imports = [node for node in statements if isinstance(node, (ast.Import, ast.ImportFrom))]
     tree.body = [
         *imports,
         *(node for node in tree.body if isinstance(node, ast.ClassDef) and node.name in wanted),

@@ -83,7 +83,7 @@ def _is_plain(definition: Definition | None) -> bool:
 
 
 def _may_hold_shared(node: ast.expr) -> bool:
-    return isinstance(node, ast.List | ast.Tuple | ast.Dict) and any(
+    return isinstance(node, (ast.List, ast.Tuple, ast.Dict)) and any(
         isinstance(each, MAY_BE_SHARED) or _may_hold_shared(each)
         for each in (node.values if isinstance(node, ast.Dict) else node.elts)
     )
@@ -135,7 +135,7 @@ class ExpressionRewriter:
         number = self.sites.setdefault(fields, len(self.sites))
         call = ast.Subscript(self.placeholder(first_to_run(operand), number), operand, LOAD)
         # A chain of calls ends on its last line. A loop or a test then goes back to the first anyway.
-        ends_lower = isinstance(operand, ast.Attribute | ast.Call) and not is_on_one_line(operand)
+        ends_lower = isinstance(operand, (ast.Attribute, ast.Call)) and not is_on_one_line(operand)
         return at(NOWHERE if ends_lower and hook not in (Hook.TRUTH, Hook.ITERATE) else operand, call)
 
     def gate(self, place: ast.AST) -> ast.expr:
@@ -143,7 +143,7 @@ class ExpressionRewriter:
 
     def behind_gate(self, node: ast.expr, build: Callable[[], ast.expr]) -> ast.expr:
         # The compiler saves truth tests across nested `and` and `or`, which must stay next to each other.
-        if self.gated or isinstance(node, ast.BoolOp | ast.Starred | ast.Slice):
+        if self.gated or isinstance(node, (ast.BoolOp, ast.Starred, ast.Slice)):
             return build()
         if not is_on_one_line(node) or not self.is_copiable(node):
             return build()

@@ -41,7 +41,7 @@ def _expects_errors(nodes: Iterable[ast.AST | None]) -> bool:
 def _is_empty_container(node: ast.expr) -> bool:
     if isinstance(node, ast.Call):
         return called_name(node) in CONTAINER_TYPES and not node.args
-    return isinstance(node, ast.List | ast.Tuple | ast.Dict) and not any(
+    return isinstance(node, (ast.List, ast.Tuple, ast.Dict)) and not any(
         map(_is_expression, ast.iter_child_nodes(node))
     )
 
@@ -55,7 +55,7 @@ def _names(nodes: list[ast.expr]) -> set[str]:
 
 
 def _leaves(body: list[ast.stmt]) -> bool:
-    return isinstance(body[-1], ast.Return | ast.Raise | ast.Continue | ast.Break)
+    return isinstance(body[-1], (ast.Return, ast.Raise, ast.Continue, ast.Break))
 
 
 def _is_full_slice(node: ast.expr) -> bool:
@@ -66,7 +66,7 @@ def _computes_from_whole(target: ast.expr, value: ast.expr) -> bool:
     """As `weights[:] = weights * 0.9` does, which only an array can."""
     if not isinstance(target, ast.Subscript) or ast.unparse(target.slice).strip("(:, .)"):
         return False
-    users = (each for each in ast.walk(value) if isinstance(each, ast.BinOp | ast.UnaryOp | ast.Call))
+    users = (each for each in ast.walk(value) if isinstance(each, (ast.BinOp, ast.UnaryOp, ast.Call)))
     return any(ast.dump(part) == ast.dump(target.value) for each in users for part in children(each))
 
 
@@ -109,7 +109,7 @@ class _Flow:
             if test:
                 self.intents.branch.follow(test, body is bodies[0])
             self.block(body)
-            if not (body and isinstance(body[-1], ast.Return | ast.Raise)):
+            if not (body and isinstance(body[-1], (ast.Return, ast.Raise))):
                 ends.append(self.locals)
                 stores += [each for group in self.intents.branch.guards.values() for each in group]
         self.locals, self.intents.branch = dict(before), branch
@@ -217,7 +217,7 @@ class _Flow:
         pairs = [(target, source) for target in targets]
         match targets, source:
             case [ast.Tuple(elts=left)], ast.Tuple(elts=right) if len(left) == len(right):
-                is_swap = all(isinstance(each, ast.Attribute | ast.Subscript) for each in (*left, *right))
+                is_swap = all(isinstance(each, (ast.Attribute, ast.Subscript)) for each in (*left, *right))
                 pairs = pairs if is_swap else list(zip(left, right, strict=True))
         values = {each: self.value(each) for each in dict.fromkeys(each for _, each in pairs)}
         for target, each in pairs:
@@ -412,19 +412,19 @@ class _Flow:
         parts = self.operands(node, [node.left, *node.comparators])
         op, right = node.ops[-1], node.comparators[-1]
         origins, subjects = merged(*(part.origins for part in parts)), []
-        if isinstance(op, ast.In | ast.NotIn):
+        if isinstance(op, (ast.In, ast.NotIn)):
             owner, key = parts[-1].view_of or parts[-1].spelling, parts[-2].spelling
             origins, subjects = (*origins, Read("member", node, owner, key)), [item_location(owner, key)]
         elif getattr(right, "value", "") is None or (
-            isinstance(op, ast.Is | ast.IsNot) and not _names([right]) & self.locals.keys()  # a sentinel
+            isinstance(op, (ast.Is, ast.IsNot)) and not _names([right]) & self.locals.keys()  # a sentinel
         ):
             subjects = [read.location for read in parts[0].copies]
-        if not isinstance(op, ast.In | ast.NotIn | ast.Is | ast.IsNot):
+        if not isinstance(op, (ast.In, ast.NotIn, ast.Is, ast.IsNot)):
             self.compared = merged(self.compared, *(part.copies for part in parts))
         for read in origins:
             if read.kind == "size":
                 read.compared_with += tuple(part.spelling for part in parts)
-        missing = tuple((isinstance(op, ast.Is | ast.Eq | ast.NotIn), each) for each in subjects)
+        missing = tuple((isinstance(op, (ast.Is, ast.Eq, ast.NotIn)), each) for each in subjects)
         return Value(self.new_spelling(""), origins, missing=missing)
 
     def call(self, node: ast.Call) -> Value:

@@ -93,9 +93,9 @@ def first_to_run(node: ast.expr) -> ast.expr:
 
 def may_draw_warning(node: ast.AST) -> bool:
     """Whether the compiler may warn of this, as of `x is 1`. It would warn of each copy."""
-    if isinstance(node, ast.Compare) and any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+    if isinstance(node, ast.Compare) and any(isinstance(op, (ast.Is, ast.IsNot)) for op in node.ops):
         return any(
-            isinstance(each, ast.UnaryOp | ast.BinOp | ast.Tuple)
+            isinstance(each, (ast.UnaryOp, ast.BinOp, ast.Tuple))
             or (isinstance(each, ast.Constant) and each.value is not None)
             for each in (node.left, *node.comparators)
         )
@@ -113,7 +113,7 @@ def explains_failed_assert(node: ast.If) -> bool:
 def bound_names(target: ast.AST | None) -> Iterator[ast.AST]:
     if isinstance(target, ast.Name):
         yield target
-    elif isinstance(target, ast.Tuple | ast.List | ast.Starred):
+    elif isinstance(target, (ast.Tuple, ast.List, ast.Starred)):
         for each in children(target):
             yield from bound_names(each)
 

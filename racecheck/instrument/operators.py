@@ -19,7 +19,7 @@ RETURN_NUMBERS = {"len", "int", "float", "abs", "ord", "round"}
 def is_number(node: ast.expr) -> bool:
     match node:
         case ast.Constant(value=value):
-            return not isinstance(value, str | bytes)
+            return not isinstance(value, (str, bytes))
         case ast.Call(func=ast.Name(id=name)):
             return name in RETURN_NUMBERS
         case ast.BinOp(left=left, op=op, right=right):
@@ -44,9 +44,9 @@ def operands_read(node: ast.BinOp | ast.Compare) -> list[ast.expr]:
     if isinstance(node, ast.Compare):
         parts, found = [node.left, *node.comparators], []
         for left, op, right in zip(parts, node.ops, parts[1:], strict=False):
-            if isinstance(op, ast.In | ast.NotIn):
+            if isinstance(op, (ast.In, ast.NotIn)):
                 found += [right] * (len(node.ops) > 1)  # Alone, it has a hook that sees the key.
-            elif not isinstance(op, ast.Is | ast.IsNot):
+            elif not isinstance(op, (ast.Is, ast.IsNot)):
                 found += _paired(left, right)
         return found
     if isinstance(node.op, ON_CONTAINERS):
@@ -74,6 +74,6 @@ def site_name(node: ast.BinOp | ast.Compare | ast.AugAssign) -> str:
             operands = [left, right]
         case _:
             operands = [ast.Constant(None)]
-    if not any(isinstance(each, ast.Constant | ast.BinOp | ast.UnaryOp | ast.JoinedStr) for each in operands):
+    if not any(isinstance(each, (ast.Constant, ast.BinOp, ast.UnaryOp, ast.JoinedStr)) for each in operands):
         return ""
     return IN_PLACE_METHODS[type(node.op)] if isinstance(node, ast.AugAssign) else "operator"

@@ -15,16 +15,16 @@ _replaced: dict[int, CodeType] = {}
 """Without the GIL, a suspended greenlet's frames do not keep their code from the collector."""
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 def _by_name(module: CodeType) -> dict[tuple[str, int], list[CodeType]]:
     found = defaultdict(list)
-    for code in _nested(module):
+    for code in nested_code(module):
         found[code.co_qualname, code.co_firstlineno].append(code)
     return found
 

@@ -120,7 +120,7 @@ class Rewriter(ExpressionRewriter):
 
     def entered(self, item: ast.withitem) -> ast.withitem:
         manager = item.context_expr
-        if not isinstance(manager, ast.Name | ast.Attribute | ast.Subscript):
+        if not isinstance(manager, (ast.Name, ast.Attribute, ast.Subscript)):
             return self.rebuild_children(item)
         return self.rebuild_children(
             item, context_expr=self.hooked(Hook.ENTER, manager, manager, "__enter__", 0)
@@ -157,7 +157,7 @@ class Rewriter(ExpressionRewriter):
             isinstance(each, ast.Name) and each not in self.variables.shared for each in targets
         ):
             return node
-        unpacks = isinstance(targets[0], ast.Tuple | ast.List) and not isinstance(value, ast.Call)
+        unpacks = isinstance(targets[0], (ast.Tuple, ast.List)) and not isinstance(value, ast.Call)
         names = [name for target in targets for name in bound_names(target)]
         build: Callable[[ast.expr], ast.expr] = self.read_whole if unpacks else self.expression
         if isinstance(getattr(targets[0], "slice", None), ast.Slice):

@@ -12,12 +12,13 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from racecheck.dependencies import pytest
+from racecheck.dependencies.interpreter import FREE_THREADED
 from racecheck.instrument import imports
 from racecheck.instrument.borrowed import instrument_containers
 from racecheck.instrument.compiling import PLAIN, Dialect, instrumented_code
 from racecheck.instrument.operations import describe_operations
 from racecheck.instrument.other_compilers import instrument_transformed, spare_numba
-from racecheck.instrument.retrofit import plain_functions, replacements, restore_code, swap_code
+from racecheck.instrument.retrofit import nested_code, plain_functions, replacements, restore_code, swap_code
 from racecheck.instrument.selection import Selection
 from racecheck.shadow import _core
 from racecheck.shadow.effects import Mark
@@ -69,6 +70,7 @@ class Instrumenter:
         self._judged: set[str] = set()
         self._twins: dict[str, dict[CodeType, CodeType]] = {}  # by module
         self._importing: set[str] = set()
+        self._counts_when_swapped: list[tuple[int, int]] = []
 
     def select(self, selection: Selection) -> None:
         selection.packages |= self.selection.packages
@@ -93,11 +95,13 @@ class Instrumenter:
         # The end of an import that began before the hook was set is not announced.
         imported = {name for name in self._importing if not _is_being_imported(name)}
         self._importing -= imported
+        counts = self._count_references(sys._getframe(1))
         self._catch_up(
             stale=bool(imported)
-            or self._runs_plain_code(sys._getframe(1))
+            or bool(counts and (FREE_THREADED or counts != self._counts_when_swapped))
             or not all(map(self.is_instrumented, filter(_has_code, things)))
         )
+        self._counts_when_swapped = self._count_references(sys._getframe(1))
 
     def is_instrumented(self, function: object) -> bool:
         return _has_code(function) and _core.code_mark(_function_of(function).__code__) == Mark.CHECKED
@@ -163,13 +167,17 @@ class Instrumenter:
         if "_pytest" in sys.modules:
             pytest.supply_code(lambda name, path, config: self.load(name, path, _pytest_dialect(config)))
 
-    def _runs_plain_code(self, frame: FrameType | None) -> bool:
-        """A frame that began before its module was instrumented still makes plain functions."""
+    def _count_references(self, frame: FrameType | None) -> list[tuple[int, int]]:
+        """A frame that began before its module was instrumented still makes plain functions.
+
+        Each holds a reference to its code, so the counts of those say when to search the heap again.
+        """
+        counts = []
         while frame:
             if frame.f_globals.get("__name__") in self._twins and not _core.code_mark(frame.f_code):
-                return True
+                counts += [(id(code), sys.getrefcount(code)) for code in nested_code(frame.f_code)]
             frame = frame.f_back
-        return False
+        return counts
 
     def _finish_import(self, name: str) -> None:
         if name == "numba.core.bytecode" and name in sys.modules:

@@ -10,7 +10,7 @@ from types import CodeType, FunctionType
 from typing import Any
 from weakref import ref
 
-from racecheck.explorer.reset import FREE_THREADED
+from racecheck.dependencies.interpreter import FREE_THREADED
 from racecheck.instrument.session import instrumenter
 from racecheck.unmocked import keep_builtins
 

@@ -10,7 +10,7 @@ from sys import _getframe
 from types import CoroutineType
 from typing import Any
 
-from racecheck.explorer.reset import FREE_THREADED
+from racecheck.dependencies.interpreter import FREE_THREADED
 from racecheck.explorer.runtime import failures
 from racecheck.explorer.runtime.async_tasks import AsyncTasks
 from racecheck.explorer.runtime.lifecycle import Lifecycle

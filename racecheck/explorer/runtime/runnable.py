@@ -39,13 +39,12 @@ class Dispatcher:
     returned_at = inf
     _max_idle_jumps = MAX_IDLE_JUMPS
     _idle_mark = _jumps_past_spinner = 0
-    _is_catching_up = False
-    _slice_ends = TIME_SLICE
 
     def __init__(self, schedule: Schedule, strategy: Strategy, is_fair: bool) -> None:
         self._schedule, self._strategy, self._is_fair = schedule, strategy, is_fair
         self.step_limit, self.real_time = StepLimit(), RealTime(schedule)
         self._draws: dict[tuple[int, int], int] = {}
+        self._slice_ends, self._is_catching_up = TIME_SLICE, False
         strategy.begin()
         self.may_collect = type(strategy).collects is not Strategy.collects
         self.goes_on = None if type(strategy).goes_on is Strategy.goes_on else strategy.goes_on

@@ -93,9 +93,6 @@ class Task:
     """One controlled thread."""
 
     __slots__ = ("__dict__", "id", "last_wait", "point", "spin", "touches")  # for shadow/c/steps.c
-    wait: Wait | None = None
-    yielding = False
-    done = False
     children = 0
     timeouts = late_wakes = 0
     sliced_at = -1
@@ -116,7 +113,9 @@ class Task:
         """The same in every schedule of a search, whichever thread was started first."""
         self.point, self.touches = BEGIN, 0
         """The step that it is about to take."""
+        self.wait: Wait | None = None
         self.last_wait: Op | None = None
+        self.yielding = self.done = False
         self.lane = id
         self.number = number
         """Its position in the order of starting; the test itself is 0."""

@@ -49,12 +49,12 @@ class ShortSleeps:
 class VirtualClock:
     """`skip` is the time that may pass, in all, while some thread could run."""
 
-    now = 0.0
     stalled = 0.0
     idle_jumps = 0
     """How often time has moved on because no thread could run."""
 
     def __init__(self, skip: float, ignores_short_sleeps: bool) -> None:
+        self.now = 0.0
         self.skip = self.skip_left = skip - _SLACK
         self.short_sleeps = ShortSleeps(self.skip_left) if ignores_short_sleeps else None
 

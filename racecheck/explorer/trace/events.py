@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -148,19 +150,23 @@ def contended(trace: Iterable[Event]) -> list[int]:
 
 def shared_steps(trace: list[Event]) -> list[int]:
     """The indexes of the steps that conflict with some step of another thread."""
-    indexes = contended(trace)
-    kinds = {(event[0], 0, *event[2:]) for event in map(trace.__getitem__, indexes)}
+    kinds: defaultdict[Event, list[int]] = defaultdict(list)
+    for index in contended(trace):
+        thread, _, number, key, mode = trace[index]
+        kinds[thread, 0, number, key, mode].append(index)
     class_keys = {kind[3] for kind in kinds if kind[4] & ON_CLASS}
-    filed: dict[object, list[Event]] = {}
+    filed: defaultdict[object, list[Event]] = defaultdict(list)
+    looks = {}
     for kind in kinds:
-        for name in buckets(kind, class_keys)[1]:
-            filed.setdefault(name, []).append(kind)
+        looks[kind], files = buckets(kind, class_keys)
+        for name in files:
+            filed[name].append(kind)
 
     def is_shared(kind: Event) -> bool:
-        others = (other for name in buckets(kind, class_keys)[0] for other in filed.get(name, ()))
-        return bool(kind[4] & (BEYOND_OBJECT | CLOCK)) or any(
-            other[0] != kind[0] and conflict(kind, other) for other in others
-        )
+        for name in looks[kind]:
+            for other in filed.get(name, ()):
+                if other[0] != kind[0] and conflict(kind, other):
+                    return True
+        return bool(kind[4] & (BEYOND_OBJECT | CLOCK))
 
-    shared = set(filter(is_shared, kinds))
-    return [index for index in indexes if (trace[index][0], 0, *trace[index][2:]) in shared]
+    return sorted(chain.from_iterable(map(kinds.__getitem__, filter(is_shared, kinds))))

@@ -171,7 +171,7 @@ class Numbering:
         if effect >= _SIZE:
             return None
         kind = type(key)
-        if not issubclass(type(target), dict | set):
+        if not issubclass(type(target), (dict, set)):
             indexed = kind is int and 0 <= key < SMALL_INDEX and effect in _INDEXING
             return key if indexed else None
         if kind is str:
@@ -191,7 +191,7 @@ class Numbering:
 
 
 def namespace_of(target: object) -> object:
-    if type(target).__dictoffset__ and not issubclass(type(target), type | dict | list | set | deque):
+    if type(target).__dictoffset__ and not issubclass(type(target), (type, dict, list, set, deque)):
         try:
             return object.__getattribute__(target, "__dict__")
         except AttributeError:

@@ -44,7 +44,7 @@ class Failure:
 
 def is_verdict(error: BaseException | None) -> bool:
     """Whether it is how a test says that it has failed."""
-    return isinstance(error, AssertionError | TimeoutError) or not isinstance(error, Exception)
+    return isinstance(error, (AssertionError, TimeoutError)) or not isinstance(error, Exception)
 
 
 Impatience = Literal["early", "late", "ends", "clock"]

@@ -258,7 +258,7 @@ def depth_of(function: Any, receiver: object) -> Depth:
 def snapshot(target: Any) -> object:
     """Equal before and after a call that did not change the object. It keeps nothing alive."""
     kind = type(target)
-    if issubclass(kind, bytearray | array):
+    if issubclass(kind, (bytearray, array)):
         with memoryview(target) as view:
             return view.tobytes()
     if kind not in _COMMONEST and _core.owner_of(target) is not None:
