@@ -115,7 +115,7 @@ def _link(code: CodeType, constants: dict[object, object], filename: str, mark: 
         _link(each, constants, filename, mark)
         if isinstance(each, CodeType)
         else constants.get(each, each)
-        if type(each) in (str, frozenset)
+        if type(each) in (bytes, frozenset)
         else each
         for each in code.co_consts
     )
@@ -126,9 +126,10 @@ def _link(code: CodeType, constants: dict[object, object], filename: str, mark: 
 
 def link(code: CodeType, sites: list[SiteFields], filename: str, borrowed: bool = False) -> CodeType:
     """`code` with its placeholders replaced by real sites."""
-    constants: dict[object, object] = {PLACEHOLDER + GATE: _core.gate}
+    constants: dict[object, object] = {GATE: _core.gate}
     for number, (hook, tags, name, text, line) in enumerate(sites):
-        constants[frozenset({f"{PLACEHOLDER}{number}"})] = _core.Site(hook, tags, name, text, filename, line)
+        key = PLACEHOLDER % number
+        constants[key] = constants[frozenset({key})] = _core.Site(hook, tags, name, text, filename, line)
     return _link(code, constants, filename, Mark.BORROWED if borrowed else Mark.CHECKED)
 
 

@@ -20,6 +20,7 @@ from racecheck.instrument.flow import TESTABLE, called_name, find_tags
 from racecheck.instrument.names import CONTAINER_METHODS
 from racecheck.instrument.nodes import (
     CODE_FIELDS,
+    LEAVES,
     LITERALS,
     NOWHERE,
     Node,
@@ -38,13 +39,13 @@ from racecheck.shadow.effects import Hook
 
 SiteFields = tuple[int, int, str, str, int]  # hook, tags, name, text, line
 
-PLACEHOLDER = "\0racecheck "
-GATE = "gate"
+PLACEHOLDER = b"\0racecheck %d"
+GATE = b"\0racecheck gate"
 
-NOT_COPIABLE = (
+NOT_COPIABLE = {
     *(ast.Call, ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr, ast.Lambda),
     *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
-)
+}
 MAY_BE_SHARED = (
     ast.Name,
     ast.Attribute,
@@ -89,6 +90,16 @@ def _may_hold_shared(node: ast.expr) -> bool:
     )
 
 
+def _placeholder(number: int, operand: ast.expr) -> ast.expr:
+    place, name = first_to_run(operand), PLACEHOLDER % number
+    if type(operand) in (ast.Name, ast.Attribute, ast.Call) and getattr(operand, "id", "") != "__debug__":
+        return at(place, ast.Constant(name))
+    # In this dearer form the compiler neither folds a constant subscript of it nor warns about one.
+    value: Any = frozenset({name})
+    constant = at(place, ast.Constant(value))
+    return at(place, ast.IfExp(constant, constant, constant))
+
+
 class ExpressionRewriter:
     """Expressions are rebuilt rather than changed, since the original may be kept beside its copy."""
 
@@ -104,24 +115,21 @@ class ExpressionRewriter:
         self.class_name = ""
         self.before_statement: list[ast.stmt] = []
         self.operands: set[ast.AST] = set()  # of hooks
+        self.gates: dict[int, ast.expr] = {}  # by line
         self.copiable: dict[ast.AST, bool] = {}
 
     def is_copiable(self, node: ast.AST) -> bool:
+        if type(node) in LEAVES:
+            return True
         known = self.copiable.get(node)
         if known is None:
             known = self.copiable[node] = (
-                not isinstance(node, NOT_COPIABLE)
+                type(node) not in NOT_COPIABLE
                 and getattr(node, "attr", "") != "__dict__"
                 and not may_draw_warning(node)
                 and all(map(self.is_copiable, children(node)))
             )
         return known
-
-    def placeholder(self, place: ast.AST, name: object) -> ast.expr:
-        # In this form the compiler neither folds a subscript of it nor warns about one.
-        value: Any = frozenset({f"{PLACEHOLDER}{name}"})
-        constant = at(place, ast.Constant(value))
-        return at(place, ast.IfExp(constant, constant, constant))
 
     def site(
         self, hook: Hook, tags: int, name: str, access: ast.AST, shown: ast.AST, operand: ast.expr
@@ -130,16 +138,20 @@ class ExpressionRewriter:
         line = vars(access)["end_lineno" if isinstance(access, ast.Attribute) else "lineno"]
         if hook in CONTAINER_HOOKS:  # so that reports give a container one name
             shown = self.tags.aliases.get(shown, shown)
-        fields = (hook.value, tags | self.common_tags, name, text_of(shown), line)
+        fields = (int(hook), tags | self.common_tags, name, text_of(shown), line)
         self.hooks_made += 1
         number = self.sites.setdefault(fields, len(self.sites))
-        call = ast.Subscript(self.placeholder(first_to_run(operand), number), operand, LOAD)
+        call = ast.Subscript(_placeholder(number, operand), operand, LOAD)
         # A chain of calls ends on its last line. A loop or a test then goes back to the first anyway.
         ends_lower = isinstance(operand, (ast.Attribute, ast.Call)) and not is_on_one_line(operand)
         return at(NOWHERE if ends_lower and hook not in (Hook.TRUTH, Hook.ITERATE) else operand, call)
 
-    def gate(self, place: ast.AST) -> ast.expr:
-        return at(place, ast.Attribute(at(place, ast.Constant(PLACEHOLDER + GATE)), "on", LOAD))
+    def gate(self, place: ast.expr | ast.stmt) -> ast.expr:
+        """It cannot raise, so only its line shows, and one node serves that line."""
+        if place.lineno not in self.gates:
+            gate = at(place, ast.Constant(GATE))
+            self.gates[place.lineno] = at(place, ast.Attribute(gate, "on", LOAD))
+        return self.gates[place.lineno]
 
     def behind_gate(self, node: ast.expr, build: Callable[[], ast.expr]) -> ast.expr:
         # The compiler saves truth tests across nested `and` and `or`, which must stay next to each other.
@@ -225,9 +237,7 @@ class ExpressionRewriter:
         ):
             return self.expression(iterable)
         tags = self.tags.of_whole.get(iterable, 0)
-        if any(isinstance(each, NOT_COPIABLE) for each in walk(loop) if each is not loop) or isinstance(
-            loop, ast.GeneratorExp
-        ):
+        if isinstance(loop, ast.GeneratorExp) or not NOT_COPIABLE.isdisjoint(map(type, walk(loop)[1:])):
             # The gate may open while it runs.
             return self.site(Hook.ITERATE, tags, "", iterable, iterable, self.expression(iterable))
         return self.hooked(Hook.ITERATE, iterable, iterable, tags=tags)
@@ -255,10 +265,11 @@ class ExpressionRewriter:
             return self.hooked(Hook.TRUTH, node, node, tags=self.tags.of_truth.get(node, 0))
         return self.expression(node)
 
+    def needs_no_hook(self, node: ast.AST) -> bool:
+        return type(node) in LEAVES and node not in self.variables.shared
+
     def expression(self, node: ast.expr) -> ast.expr:
-        if isinstance(node, ast.Constant) or (
-            isinstance(node, ast.Name) and node not in self.variables.shared
-        ):
+        if self.needs_no_hook(node):
             return node
         # Some nodes only make sense directly inside their parent.
         is_part = type(node).__name__ in ("FormattedValue", "Interpolation")
@@ -388,7 +399,7 @@ class ExpressionRewriter:
         return replaced(node, **done)
 
     def each_child(self, nodes: list[Any]) -> list[Any]:
-        return [self.child(each) for each in nodes]
+        return [each if self.needs_no_hook(each) else self.child(each) for each in nodes]
 
     def child(self, node: Any) -> Any:
         if isinstance(node, ast.expr):

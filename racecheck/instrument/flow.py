@@ -72,7 +72,9 @@ def _computes_from_whole(target: ast.expr, value: ast.expr) -> bool:
 
 def _read_whole(node: ast.expr, value: Value) -> Value:
     read = Read("whole", node, value.names[0], fetched_from=value.names)
-    return replace(value, origins=(*value.origins, read))
+    return Value(
+        value.spelling, (*value.origins, read), value.copies, value.read, value.view_of, value.missing
+    )
 
 
 class _Flow:
@@ -214,6 +216,9 @@ class _Flow:
                 self.children(node)
 
     def assign(self, targets: list[ast.expr], source: ast.expr) -> None:
+        if isinstance(source, ast.Constant) and self.variables.are_private(targets):  # as after each assert
+            self.locals.update((name, Value(self.new_spelling(name))) for name in sorted(_names(targets)))
+            return
         pairs = [(target, source) for target in targets]
         match targets, source:
             case [ast.Tuple(elts=left)], ast.Tuple(elts=right) if len(left) == len(right):
@@ -301,7 +306,7 @@ class _Flow:
         if isinstance(node, TESTABLE):
             size = Read("size", node, value.spelling, is_truth_test=True)
             value = Value(value.spelling, (*value.origins, size), value.copies, missing=value.missing)
-        if not value.missing:
+        if value.copies and not value.missing:
             value = replace(value, missing=tuple((False, read.location) for read in value.copies))
         self.intents.test(value.origins)
         return value

@@ -87,7 +87,7 @@ class Branch:
 
 
 def merged(*groups: tuple[Read, ...]) -> tuple[Read, ...]:
-    reads = tuple(chain.from_iterable(groups))
+    reads = sum(groups, ()) if len(groups) < 4 else tuple(chain.from_iterable(groups))
     return reads if len(reads) < 2 else tuple(dict.fromkeys(reads))[-MAX_ORIGINS:]
 
 
@@ -117,10 +117,10 @@ class Intents:
 
     def tag(self, read: Read, tag: Tag) -> None:
         table = self.tags.of_whole if read.kind == "whole" else self.tags.of
-        (self.tags.of_truth if read.is_truth_test else table)[read.node] |= tag.value
+        (self.tags.of_truth if read.is_truth_test else table)[read.node] |= int(tag)
 
     def mark(self, node: ast.AST, tag: Tag) -> None:
-        self.tags.of[node] |= tag.value
+        self.tags.of[node] |= int(tag)
 
     def _behind(self, call: Read) -> list[str]:
         """The locations that a getter's result comes from."""

@@ -153,9 +153,7 @@ class Rewriter(ExpressionRewriter):
         return self.rebuild_children(node, body=[*stores, *self.block(node.body)], **done)
 
     def assignment(self, node: ast.stmt, targets: list[ast.expr], value: ast.expr) -> ast.stmt:
-        if isinstance(value, ast.Constant) and all(
-            isinstance(each, ast.Name) and each not in self.variables.shared for each in targets
-        ):
+        if isinstance(value, ast.Constant) and self.variables.are_private(targets):
             return node
         unpacks = isinstance(targets[0], (ast.Tuple, ast.List)) and not isinstance(value, ast.Call)
         names = [name for target in targets for name in bound_names(target)]

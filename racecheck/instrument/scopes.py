@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from racecheck.instrument.nodes import NODE_TYPES, children, explains_failed_assert
+from racecheck.instrument.nodes import LEAVES, NODE_TYPES, children, explains_failed_assert
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -84,6 +84,10 @@ class Variables:
     definitions: dict[ast.AST, Definition]
     in_class_bodies: set[ast.AST]
 
+    def are_private(self, nodes: list[ast.expr]) -> bool:
+        """Whether each is a constant, or a name that no other thread can rebind."""
+        return LEAVES.issuperset(map(type, nodes)) and self.shared.keys().isdisjoint(nodes)
+
 
 class _Collector:
     def __init__(self) -> None:
@@ -114,7 +118,10 @@ class _Collector:
     def visit_all(self, *nodes: ast.AST | None) -> None:
         for node in nodes:
             if node:
-                self.visit(node)
+                VISITORS[type(node)](self, node)
+
+    def visit_Constant(self, node: ast.Constant) -> None:
+        pass
 
     def visit_Name(self, node: ast.Name) -> None:
         if node.id.startswith("@"):  # pytest's temporaries
