@@ -116,8 +116,10 @@ class Detector:
     def _drain(self) -> list[Finding]:
         if _core.statistics()["internal_errors"]:
             raise InternalError("racecheck's core failed to record something, so races may have been missed")
+        if not (events := _core.drain()):  # as after most phases of most tests
+            return self.tasks.new_findings(())
         races: dict[str, list[RawRace]] = {"race": [], "task race": []}
-        for kind, *fields in _core.drain():
+        for kind, *fields in events:
             if kind == "thread":
                 slot, born, info, counted = fields
                 self.threads_started += counted

@@ -9,12 +9,11 @@ import os
 import subprocess
 import sys
 from functools import partial
-from multiprocessing.process import BaseProcess
 from sys import _getframe
 from typing import Any
 
 from racecheck.findings.notes import reason
-from racecheck.patching import Function, Patcher
+from racecheck.patching import Function, Layer, Patcher
 from racecheck.primitives.base import DORMANT, active
 from racecheck.shadow import _core
 from racecheck.stacks import library_call, position
@@ -35,8 +34,13 @@ class Children:
             self._counting = True
             if hasattr(os, "register_at_fork"):
                 os.register_at_fork(after_in_parent=self._count)
-            for owner, name in ((subprocess.Popen, "_execute_child"), (BaseProcess, "start")):
-                setattr(owner, name, _core.around(getattr(owner, name), None, self._count, True))
+            self._count_calls(subprocess.Popen, "_execute_child")
+            Patcher(Layer.DETECT).when_imported(
+                "multiprocessing.process", lambda module: self._count_calls(module.BaseProcess, "start")
+            )
+
+    def _count_calls(self, owner: type, name: str) -> None:
+        setattr(owner, name, _core.around(getattr(owner, name), None, self._count, True))
 
     def _count(self, *_: Any, **__: Any) -> None:
         self.started += 1

@@ -35,7 +35,7 @@ def _identity(finding: Finding) -> tuple[str | None, ...]:
 
 def _is_function(test: str) -> bool:
     """A doctest, whose file is the library's, has a dotted name or that of its module."""
-    file, _, name = test.partition("[")[0].partition("::")
+    file, _, name = test.partition("::")
     return "." not in name and name != PurePath(file).stem
 
 
@@ -61,12 +61,14 @@ class Ledger:
             return self._config.get_terminal_writer().fullwidth
         return shutil.get_terminal_size().columns
 
-    def take_outcome(self, report: pytest.TestReport, message: WorkerMessage) -> None:
-        self.take(message)
+    def take_outcome(self, report: pytest.TestReport, message: WorkerMessage | None) -> None:
+        if message:
+            self.take(message)
         self._met.add(test := unsharded(report.nodeid))
         if report.failed:
             self._failed.add(test)
-            if errors := [e for e in message.findings if e.severity == "error" and not e.accepted_by]:
+            findings = message.findings if message else []
+            if errors := [each for each in findings if each.severity == "error" and not each.accepted_by]:
                 self._failures.append((report, errors))
         elif report.passed and report.when == "call":
             self._passed.add(test)
@@ -125,9 +127,8 @@ class Ledger:
 
     def summarise(self, reporter: pytest.TerminalReporter) -> None:
         root = self._config.rootpath
-        collected = {
-            absolute_under(root, test.partition("::")[0]) for test in self._met if _is_function(test)
-        }
+        functions = filter(_is_function, {test.partition("[")[0] for test in self._met})
+        collected = {absolute_under(root, file) for file in {each.partition("::")[0] for each in functions}}
 
         @cache
         def is_test_file(file: str) -> bool:

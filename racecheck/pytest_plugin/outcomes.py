@@ -183,7 +183,7 @@ class Collector:
         # By what it carries, since a subtest's report is a copy.
         self._unlogged = [each for each in self._unlogged if vars(each[0]).get("racecheck") != packed]
         if not self.is_worker:
-            message = WorkerMessage.unpack(packed, self.config.rootpath) if packed else WorkerMessage()
+            message = WorkerMessage.unpack(packed, self.config.rootpath) if packed else None
             self.ledger.take_outcome(report, message)
 
     @pytest.hookimpl(optionalhook=True)
