@@ -72,9 +72,12 @@ _PRIMITIVES = (
 )
 GUARDED_FIELDS = frozenset({"unfinished_tasks", "is_shutdown", "_value", "_flag", "_count", "_state"})
 _is_old = _native.is_old
+_releasing: set[int] = set()
 # These are beneath all our handlers. The scheduler asks on behalf of any task, which must order none.
 _is_locked, _is_held = (_core.intercept(each, None) for each in (LockType.locked, vars(RLock)["_is_owned"]))
-_releasing: set[int] = set()
+lock_is_free = _core.free_test(_is_locked, set())
+# All tasks share one OS thread, so a real RLock is "owned" whichever of them holds it.
+_rlock_is_free = _core.free_test(_is_held, _releasing)
 _unowned: set[int] = set()
 """The lock that all executors share, once this schedule has saved it."""
 
@@ -106,15 +109,6 @@ def control(patcher: Patcher) -> None:
     patcher.replace(RLock, "acquire __enter__", partial(_acquire, _rlock_is_free), level=DORMANT)
     patcher.replace(RLock, "release __exit__ _release_save", _release_reentrant, level=DORMANT)
     patcher.replace(RLock, "_acquire_restore", _acquire_restore, level=DORMANT)
-
-
-def lock_is_free(lock: Any) -> bool:
-    return not _is_locked(lock)
-
-
-def _rlock_is_free(lock: Any) -> bool:
-    """All tasks share one OS thread, so a real RLock is "owned" whichever of them holds it."""
-    return not _is_held(lock) and id(lock) not in _releasing
 
 
 def _is_mine(scheduler: Scheduler, lock: Any) -> bool:

@@ -7,8 +7,8 @@ one that had only just come could.
 
 from __future__ import annotations
 
-from inspect import getfile
-from queue import Empty, Full, LifoQueue, Queue
+import sys
+from queue import Empty, Full, Queue
 from sys import _getframe
 from typing import Any
 
@@ -29,6 +29,7 @@ from racecheck.primitives.base import (
 )
 from racecheck.primitives.events import stand_in
 from racecheck.primitives.locks import lock_is_free
+from racecheck.primitives.queues import EXACT
 from racecheck.shadow import _core, _native
 from racecheck.unmocked import keep_builtins
 
@@ -40,8 +41,7 @@ PUT = Op(
 GET = Op(
     "get from a queue", "gets an item", "finds it empty", "signal", "waits for an item", needs=NEEDS_ITEM
 )
-_PLAIN = (Queue, LifoQueue)
-_SOURCE = getfile(Queue)
+_NAMESPACE = vars(sys.modules[Queue.__module__])
 
 
 def control(patcher: Patcher) -> None:
@@ -80,19 +80,14 @@ def _get(real: Function) -> Function:
 def _is_patched(queue: Any) -> bool:
     """Then a call may run the program's code under the queue's lock."""
     try:
-        return not (
-            queue._put.__code__.co_filename
-            == queue._get.__code__.co_filename
-            == queue._qsize.__code__.co_filename
-            == _SOURCE
-        )
+        return not queue._put.__globals__ is queue._get.__globals__ is queue._qsize.__globals__ is _NAMESPACE
     except AttributeError:
         return True
 
 
 def _step(op: Op, queue: Any, block: Any, timeout: Any) -> bool | None:
     """Whether the call can go ahead, or None if it must take the steps of its locks."""
-    if type(queue) not in _PLAIN or _native.level() != CONCURRENT or _native.is_old(queue):
+    if type(queue) not in EXACT or _native.level() != CONCURRENT or _native.is_old(queue):
         return None
     scheduler, mutex = active.scheduler, queue.mutex
     is_valid = timeout is None or not block or (type(timeout) in (int, float) and timeout >= 0)

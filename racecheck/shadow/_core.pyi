@@ -95,6 +95,9 @@ def fast_steps(*parts: object) -> tuple[Callable[..., Any], ...]:
 def lock_step(action: str, fields: tuple[object, ...], /) -> Callable[..., Any]:
     """A fast path in front of one of the explorer's lock handlers; see `c/lock_steps.c`."""
 
+def free_test(is_held: Callable[[Any], object], ids: set[int], /) -> Callable[[Any], bool]:
+    """The function `not is_held(lock) and id(lock) not in ids`."""
+
 def identity_in_loop(value: object, /) -> object:
     """A number or string itself, the address of a C iterator's type, or else the value's address."""
 

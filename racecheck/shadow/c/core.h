@@ -167,6 +167,7 @@ int hides_call(Site *site, PyObject *callable, PyObject *receiver, PyObject *con
 
 PyObject *new_fast_steps(PyObject *parts);
 PyObject *new_lock_step(const char *action, PyObject *fields);
+PyObject *new_free_test(PyObject *test_and_ids);
 PyObject *running_code(int depth); /* borrowed */
 PyObject *identity_in_loop(PyObject *value);
 PyObject *local_state(PyFrameObject *innermost, int depth, PyObject *skipped_folder);

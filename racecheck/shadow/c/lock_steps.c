@@ -75,6 +75,25 @@ static PyObject *release_reentrant(PyObject *fields, PyObject *const *args, Py_s
     return result;
 }
 
+/* Each choice of a thread asks this for every thread that waits for a lock. */
+static PyObject *is_free(PyObject *test_and_ids, PyObject *lock)
+{
+    PyObject *ids = PyTuple_GET_ITEM(test_and_ids, 1);
+    int is_held = holds(PyTuple_GET_ITEM(test_and_ids, 0), lock);
+    if (!is_held && PySet_GET_SIZE(ids)) {
+        PyObject *address = PyLong_FromVoidPtr(lock);
+        is_held = address ? PySet_Contains(ids, address) : -1;
+        Py_XDECREF(address);
+    }
+    return is_held < 0 ? NULL : PyBool_FromLong(!is_held);
+}
+
+PyObject *new_free_test(PyObject *test_and_ids)
+{
+    static PyMethodDef method = {"is_free", is_free, METH_O};
+    return PyCFunction_New(&method, test_and_ids);
+}
+
 PyObject *new_lock_step(const char *action, PyObject *fields)
 {
 #define ACTION(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL | METH_KEYWORDS}

@@ -197,6 +197,13 @@ FUNCTION(lock_step)
     return new_lock_step(action, fields);
 }
 
+FUNCTION(free_test)
+{
+    PyObject *is_held, *ids;
+    PARSE("OO!", &is_held, &PySet_Type, &ids);
+    return new_free_test(args);
+}
+
 static PyObject *py_identity_in_loop(PyObject *module, PyObject *value) { return identity_in_loop(value); }
 
 FUNCTION(local_state)
@@ -484,7 +491,7 @@ static PyMethodDef functions[] = {
     WITH_ARGUMENTS(filtered), WITH_ARGUMENTS(begin_filter), WITH_ARGUMENTS(end_filter), WITH_ARGUMENTS(touch),
     WITH_ARGUMENTS(hidden_progress), WITH_ARGUMENTS(show_accesses), WITH_ARGUMENTS(switch_filter),
     WITH_ARGUMENTS(fast_steps), {"identity_in_loop", py_identity_in_loop, METH_O}, WITH_ARGUMENTS(local_state),
-    WITH_ARGUMENTS(innermost_in), WITH_ARGUMENTS(lock_step),
+    WITH_ARGUMENTS(innermost_in), WITH_ARGUMENTS(lock_step), WITH_ARGUMENTS(free_test),
     {"order", (PyCFunction)(void (*)(void))py_order, METH_FASTCALL},
     WITH_ARGUMENTS(count_loops), WITH_ARGUMENTS(run_task),
     WITH_ARGUMENTS(linger), WITH_ARGUMENTS(hold), WITH_ARGUMENTS(unhold), WITH_ARGUMENTS(watch),
