@@ -73,21 +73,21 @@ def filtered(observer: Callable[[Site | None, Any, Any, int], object], /) -> Cal
     """`observer`, less the accesses that are hidden between `begin_filter` and `end_filter`."""
 
 def begin_filter(
-    hides: Callable[[Site], bool],
+    treatment: Callable[[Site], int],
     on_stretch: Callable[[], object],
     readers: dict[object, bool],
     interest_in: Callable[[type], int],
     asks_anew: bool,
     /,
 ) -> None:
-    """The caller keeps alive each site that it is asked about.
+    """The caller keeps alive each site whose treatment it is asked for.
 
     `on_stretch` is called after many hidden accesses in one time slice. `readers` are built-ins that change
     nothing, each with whether it looks into nested containers.
     """
 
-def end_filter() -> tuple[int, set[Site]]:
-    """How many accesses were hidden, and the sites that hid some of a location that raced."""
+def end_filter() -> tuple[int, set[Site], set[Site]]:
+    """How many accesses were hidden, the sites that hid a race, and those that must split objects to tell."""
 
 def fast_steps(*parts: object) -> tuple[Callable[..., Any], ...]:
     """See `explorer/runtime/fast_steps.py`."""

@@ -20,6 +20,8 @@ keep_builtins(globals())
 
 LONG_TRACE = 3_000
 """A shorter schedule is searched with every step."""
+SHOWN, HIDDEN, HIDDEN_AND_SPLIT = range(3)
+"""How a site is treated. At the last, each object gets a location for each attribute at once."""
 
 
 class AccessFilter:
@@ -31,6 +33,7 @@ class AccessFilter:
         self._cached_codes, self._interest_in = cached_codes, footprints.interest_in
         self._points: dict[_core.Site, int] = {}
         self._racing: set[int] = set()
+        self._splitting: set[_core.Site] = set()
         self._names = set(GUARDED_FIELDS)
         self._has_learned = True
         self._outcome: Outcome | None = None
@@ -39,15 +42,17 @@ class AccessFilter:
         """At the start of a schedule, or in the middle of the first long one."""
         if not self.is_on:
             outcome.has_gaps_in_trace()
-        _core.begin_filter(self._hides, on_stretch, READING_BUILTINS, self._interest_in, self._has_learned)
+        _core.begin_filter(
+            self._treatment, on_stretch, READING_BUILTINS, self._interest_in, self._has_learned
+        )
         self.is_on, self._has_learned, self._outcome = True, False, outcome
 
-    def _hides(self, site: _core.Site) -> bool:
+    def _treatment(self, site: _core.Site) -> int:
         frame = _getframe(1)
         point = self._points[site] = self._points.get(site) or point_of_site(site, frame)
-        return not (
-            point in self._racing or site.name in self._names or id(frame.f_code) in self._cached_codes
-        )
+        if point in self._racing or site.name in self._names or id(frame.f_code) in self._cached_codes:
+            return SHOWN
+        return HIDDEN_AND_SPLIT if site in self._splitting else HIDDEN
 
     def writes_class(self, name: str) -> None:
         """Any instance may read it."""
@@ -57,8 +62,9 @@ class AccessFilter:
 
     def end(self) -> None:
         if self._outcome:
-            self._outcome.hid_steps, racing = _core.end_filter()
-            if racing:
+            self._outcome.hid_steps, racing, to_split = _core.end_filter()
+            if racing or to_split:
+                self._splitting |= to_split
                 self._racing.update(map(self._points.__getitem__, racing))
                 self._learn()
             self._outcome = None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from racecheck.explorer.runtime.strategy import NEVER, Systematic
 from racecheck.explorer.trace.events import INSERTS, MAY_EXPIRE, MOVES_CLOCK, SPANS, Event, Span, conflict
-from racecheck.explorer.trace.happens_before import find_races
+from racecheck.explorer.trace.happens_before import Analysis
 from racecheck.primitives.base import RESIZES, SYNC, VARIES, WRITE
 from racecheck.unmocked import keep_builtins
 
@@ -39,6 +39,7 @@ class Dpor(Systematic):
 
     def _start_over(self) -> None:
         self._exact = True
+        self._analysis = Analysis()
         self._asleep: list[tuple[Event, ...]] = [()]
         self._branches: dict[int, list[Branch]] = {}
         self._plan: list[Event] = []
@@ -122,7 +123,7 @@ class Dpor(Systematic):
     def _reverse_races(self, schedule: Schedule) -> None:
         ran = len(schedule.trace)
         trace = schedule.trace + schedule.unfinished
-        races, clocks, pasts = find_races(trace, schedule.causes, ran)
+        races, clocks, pasts = self._analysis.of(trace, schedule.causes, ran, self._fork)
         if len(races) * ran > self._max_work:
             self.gave_up = self.finished = True
             return

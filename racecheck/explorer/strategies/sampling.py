@@ -243,7 +243,12 @@ class Pct(ByPriority):
         self.stops = self._visits if self.contention.is_long else self.contention.points
 
     def goes_on(self, schedule: Schedule, point: int) -> bool:
-        return point not in self._visits and self._is_highest(schedule)
+        visits = self._visits.get(point)
+        if (visits is not None and (point, visits + 1) in self._changes) or not self._is_highest(schedule):
+            return False
+        if visits is not None:
+            self._visits[point] = visits + 1
+        return True
 
     def choose(self, schedule: Schedule, candidates: list[Task], default: Task) -> Task:
         current, changes = schedule.current, False

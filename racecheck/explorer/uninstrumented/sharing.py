@@ -15,7 +15,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from racecheck.explorer.trace.events import Key, Span
-from racecheck.explorer.trace.happens_before import find_races
+from racecheck.explorer.trace.happens_before import Analysis
 from racecheck.explorer.trace.numbering import FIRST_PROVISIONAL, Numbering
 from racecheck.explorer.trace.outcome import Outcome
 from racecheck.explorer.uninstrumented.bytecode_effects import effects_of
@@ -135,7 +135,7 @@ class UninstrumentedUses:
         shared = [] if self.has_given_up else self._shared_objects()
         if not shared:
             return
-        clocks = find_races(trace, self.outcome.causes, len(trace)).clocks
+        clocks = Analysis().of(trace, self.outcome.causes, len(trace)).clocks
         steps: dict[int, list[int]] = {}
         for index, event in enumerate(trace):
             steps.setdefault(event[0], []).append(index)

@@ -82,7 +82,7 @@ typedef struct {
     PyObject *name, *text, *file;
     atomic_schar suspends; /* whether its code is a generator's or a coroutine's; -1 until it has run */
     uint32_t filter_epoch; /* The rest is filter.c's. */
-    bool is_hidden;
+    uint8_t treatment;
     uint64_t logged_entry;
 } Site;
 

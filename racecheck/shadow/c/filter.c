@@ -15,9 +15,12 @@
 
 typedef struct { uint32_t thread, time; } Epoch;
 typedef struct { Epoch write, read; bool raced; } Location;
-/* Once a second thread comes, an object's attributes get locations of their own, unless it is used as a whole. */
-typedef struct { Location whole, before_sharing; uint32_t first_thread; bool is_shared, is_used_whole; } Entry;
-typedef struct { uint64_t key; Location location; } Attribute;
+/* An object is one location until it is split: then its attributes get their own, unless it is used as a whole.
+ * That is done when a second thread comes, or sooner at a site for which that has proved too late. */
+typedef struct { Location whole, before_split; uint32_t first_thread; bool is_split, is_used_whole, may_have_raced; } Entry;
+/* It `may_have_raced` with an access from before the split, whose attribute is not known. */
+typedef struct { uint64_t key; Location location; bool may_have_raced; } Attribute;
+enum Treatment { SHOWN, HIDDEN, HIDDEN_AND_SPLIT }; /* as in runtime/access_filter.py */
 typedef struct { PyObject *object; uint32_t entry; } Address; /* entry 0 once the object has died */
 typedef struct { Site *site; uint32_t entry; } Hidden;
 
@@ -100,14 +103,18 @@ static inline bool is_ordered(Epoch epoch)
 }
 
 /* As FastTrack does, but that a write after unordered reads always counts as a race. */
+static inline bool races(const Location *location, bool writes)
+{
+    return !is_ordered(location->write) || (writes && !is_ordered(location->read));
+}
+
 static inline void check(Location *location, bool writes)
 {
-    bool follows_reads = is_ordered(location->read);
-    location->raced |= !is_ordered(location->write) || (writes && !follows_reads);
+    location->raced |= races(location, writes);
     if (writes)
         location->write = (Epoch){current, now};
     else
-        location->read = (Epoch){follows_reads ? current : MANY_READERS, now};
+        location->read = (Epoch){is_ordered(location->read) ? current : MANY_READERS, now};
 }
 
 static Attribute *attribute_of(uint32_t entry, uint64_t name)
@@ -119,7 +126,6 @@ static Attribute *attribute_of(uint32_t entry, uint64_t name)
     return &attributes[index];
 }
 
-/* It starts from what the first thread did to the whole object. */
 static Py_NO_INLINE Attribute *add_attribute(uint32_t entry, uint64_t name)
 {
     if (2 * ++attribute_count >= attribute_capacity) {
@@ -136,25 +142,28 @@ static Py_NO_INLINE Attribute *add_attribute(uint32_t entry, uint64_t name)
         free(old);
     }
     Attribute *attribute = attribute_of(entry, name);
-    *attribute = (Attribute){mix(name + entry) | 1, entries[entry].before_sharing};
+    *attribute = (Attribute){mix(name + entry) | 1};
     return attribute;
 }
 
 /* `name` is the key of an attribute, or 0. */
-static inline uint32_t touch(PyObject *object, uint64_t name, bool writes)
+static inline uint32_t touch(PyObject *object, uint64_t name, bool writes, bool splits)
 {
     uint32_t number = address_of(object)->entry;
     number = number ? number : add_entry(object);
     Entry *entry = &entries[number];
-    if (entry->first_thread != current && !entry->is_shared) {
-        entry->is_shared = true;
-        entry->before_sharing = entry->whole;
+    if ((splits || entry->first_thread != current) && !entry->is_split) {
+        entry->is_split = true;
+        entry->before_split = entry->whole;
     }
     entry->is_used_whole |= !name;
     check(&entry->whole, writes);
-    if (entry->is_shared && !entry->is_used_whole) {
+    if (entry->is_split && !entry->is_used_whole) {
         Attribute *attribute = attribute_of(number, name);
-        check(&(attribute->key ? attribute : add_attribute(number, name))->location, writes);
+        attribute = attribute->key ? attribute : add_attribute(number, name);
+        check(&attribute->location, writes);
+        if (races(&entry->before_split, writes))
+            entry->may_have_raced = attribute->may_have_raced = true;
     }
     return number;
 }
@@ -162,10 +171,13 @@ static inline uint32_t touch(PyObject *object, uint64_t name, bool writes)
 static bool raced(const Hidden *access)
 {
     Entry *entry = &entries[access->entry];
-    return entry->whole.raced && (entry->is_used_whole || attribute_of(access->entry, access->site->key)->location.raced);
+    if (!entry->whole.raced || entry->is_used_whole)
+        return entry->whole.raced;
+    Attribute *attribute = attribute_of(access->entry, access->site->key);
+    return attribute->location.raced || (attribute->may_have_raced && access->site->treatment != HIDDEN);
 }
 
-void touch_in_filter(PyObject *object, bool writes) { touch(object, 0, writes); }
+void touch_in_filter(PyObject *object, bool writes) { touch(object, 0, writes, false); }
 
 /* Threads have the even indexes, and the channels of synchronisation the odd ones. */
 static Clock **clock_at(uint32_t index)
@@ -199,31 +211,32 @@ void order_in_filter(int number, int mode)
 
 void forget_in_filter(PyObject *object) { address_of(object)->entry = 0; }
 
+/* The answer as a number, which is 0 for None, or -1 with an error. */
 static Py_NO_INLINE int ask(PyObject *callback, PyObject *argument)
 {
     PyObject *answer = argument ? PyObject_CallOneArg(callback, argument) : PyObject_CallNoArgs(callback);
-    int truth = answer ? PyObject_IsTrue(answer) : -1;
+    int number = !answer ? -1 : answer == Py_None ? 0 : PyLong_AsLong(answer);
     Py_XDECREF(answer);
-    return truth;
+    return number;
 }
 
 /* 1 if the access is hidden, 0 if the explorer must see it, or -1 with an error. */
 int hides(Site *site, PyObject *target, PyObject *key, int effect)
 {
-    bool writes = !(READ_EFFECTS >> effect & 1);
-    bool is_named = effect <= DELETE_ATTRIBUTE && (PyObject *)site != Py_None && site->name == key;
-    uint32_t entry = touch(target, is_named ? site->key : 0, writes);
+    bool writes = !(READ_EFFECTS >> effect & 1), has_site = (PyObject *)site != Py_None;
     /* Instances see what is written to their class. */
-    if ((PyObject *)site == Py_None || effect >= SORT || (writes && PyType_Check(target)))
-        return 0;
-    if (site->filter_epoch != epoch) {
-        int is_hidden = ask(classify, (PyObject *)site);
-        if (is_hidden < 0 || !filtering)
-            return is_hidden < 0 ? -1 : 0;
+    bool may_hide = has_site && effect < SORT && !(writes && PyType_Check(target));
+    if (may_hide && site->filter_epoch != epoch) {
+        int treatment = ask(classify, (PyObject *)site);
+        if (treatment < 0 || !filtering)
+            return treatment < 0 ? -1 : 0;
         site->filter_epoch = epoch;
-        site->is_hidden = is_hidden;
+        site->treatment = treatment;
     }
-    if (!site->is_hidden || hidden >= MAX_HIDDEN || logged_count >= MAX_LOGGED)
+    int treatment = may_hide ? site->treatment : SHOWN;
+    bool is_named = effect <= DELETE_ATTRIBUTE && has_site && site->name == key;
+    uint32_t entry = touch(target, is_named ? site->key : 0, writes, treatment != HIDDEN);
+    if (treatment == SHOWN || hidden >= MAX_HIDDEN || logged_count >= MAX_LOGGED)
         return 0;
     if (to_show)
         return to_show--, 0;
@@ -314,12 +327,15 @@ int begin_filter(PyObject *classifier, PyObject *stretch_callback, bool reclassi
 PyObject *end_filter(void)
 {
     filtering = false;
-    PyObject *sites = PySet_New(NULL);
-    for (Hidden *each = logged; sites && each < logged + logged_count; each++)
-        if (raced(each) && PySet_Add(sites, (PyObject *)each->site) < 0)
-            Py_CLEAR(sites);
+    PyObject *racing = PySet_New(NULL), *to_split = PySet_New(NULL);
+    for (Hidden *each = logged; racing && to_split && each < logged + logged_count; each++) {
+        bool was_coarse = entries[each->entry].may_have_raced && each->site->treatment == HIDDEN;
+        PyObject *sites = raced(each) ? racing : was_coarse ? to_split : NULL;
+        if (sites && PySet_Add(sites, (PyObject *)each->site) < 0)
+            Py_CLEAR(racing);
+    }
     logged_count = 0;
     Py_CLEAR(classify);
     Py_CLEAR(on_stretch);
-    return Py_BuildValue("(KN)", (unsigned long long)hidden, sites);
+    return Py_BuildValue("(KNN)", (unsigned long long)hidden, racing, to_split);
 }
