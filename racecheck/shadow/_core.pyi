@@ -76,7 +76,7 @@ def begin_filter(
     treatment: Callable[[Site], int],
     on_stretch: Callable[[], object],
     readers: dict[object, bool],
-    interest_in: Callable[[type], int],
+    sort_of: Callable[[type], int],
     asks_anew: bool,
     /,
 ) -> None:

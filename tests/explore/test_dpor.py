@@ -5,6 +5,7 @@ import time
 from functools import cache, partial
 from queue import Empty, SimpleQueue
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from racecheck.explorer.session import Session
 from racecheck.explorer.strategies.dpor import Dpor
+from racecheck.explorer.trace.happens_before import Analysis
 from racecheck.instrument.session import instrumenter
 from support.exploring import run_all
 
@@ -173,6 +175,25 @@ def test_dpor_reaches_exactly_the_outcomes_of_brute_force(program):
         return world, [partial(world.interpret, me, ops) for me, ops in enumerate(program)]
 
     assert {world.outcome() for world in exhaust(make_jobs)} == brute_force(program)
+
+
+@settings(
+    max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+@given(programs)
+def test_an_analysis_that_keeps_a_prefix_finds_what_a_new_one_does(program):
+    class Compared(Analysis):
+        def of(self, trace, causes, ran, shared):
+            found = super().of(trace, causes, ran, shared)
+            assert found == Analysis().of(trace, causes, ran)
+            return found
+
+    def make_jobs():
+        world = World(program)
+        return world, [partial(world.interpret, me, ops) for me, ops in enumerate(program)]
+
+    with patch("racecheck.explorer.strategies.dpor.Analysis", Compared):
+        assert list(exhaust(make_jobs))
 
 
 def readers(count):

@@ -197,6 +197,20 @@ def test_functions_that_exist_already_are_instrumented_in_place(python):
     assert passes(python("main.py", main=script, early=early, edited=edited))
 
 
+def test_a_running_frame_makes_more_functions_that_are_caught_up_too(python):
+    script = """
+        from racecheck.instrument.session import instrumenter
+        made = []
+        for _ in range(3):
+            instrumenter.include()
+            instrumenter.include()
+            assert all(map(instrumenter.is_instrumented, made))
+            made.append(lambda: made)
+            assert not instrumenter.is_instrumented(made[-1])
+    """
+    assert passes(python("main.py", main=script))
+
+
 def test_a_module_that_asked_in_mid_import_is_caught_up_later(python):
     asking = f"def before(): pass\n{START}\ndef after(): pass\n"
     script = f"from asking import *\n{START}\nassert all(map(instrumenter.is_instrumented, [before, after]))"

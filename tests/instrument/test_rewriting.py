@@ -109,6 +109,17 @@ def test_the_compiler_warns_as_before(source):
     assert compiled(instrumented, source)[1] == [warning]
 
 
+def test_a_hook_on_a_constant_is_not_folded():
+    namespace = {}
+    exec(instrumented("def run():\n    return __debug__.real, (1, 2)[0].real\nresult = run()"), namespace)
+    assert namespace["result"] == (1, 1)
+    _core.observe(lambda *_: None)
+    try:
+        assert namespace["run"]() == (1, 1)
+    finally:
+        _core.observe(None)
+
+
 def test_a_loop_in_a_finally_block_draws_the_same_warnings():
     source = "def f(x):\n try: pass\n finally:\n  while x.a: return"
     assert compiled(instrumented, source)[1] == compiled(plain, source)[1]

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from racecheck.explorer.uninstrumented.footprints import Sort
 from racecheck.findings.touches import Extent, Tag
 from racecheck.instrument.operations import describe_operations
 from racecheck.shadow import _core
@@ -335,6 +336,7 @@ def test_a_read_repeated_after_a_release_still_races():
         ("Tag", Tag, ""),
         ("Extent", Extent, ""),
         ("Mark", Mark, "MARK_"),
+        ("TypeSort", Sort, "SORT_"),
     ],
 )
 def test_c_and_python_agree_on_their_numbers(name, members, prefix):

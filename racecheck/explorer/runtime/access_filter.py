@@ -30,7 +30,7 @@ class AccessFilter:
     is_on = False
 
     def __init__(self, cached_codes: set[int], footprints: Footprints) -> None:
-        self._cached_codes, self._interest_in = cached_codes, footprints.interest_in
+        self._cached_codes, self._sort_of = cached_codes, footprints.sort_of
         self._points: dict[_core.Site, int] = {}
         self._racing: set[int] = set()
         self._splitting: set[_core.Site] = set()
@@ -42,9 +42,7 @@ class AccessFilter:
         """At the start of a schedule, or in the middle of the first long one."""
         if not self.is_on:
             outcome.has_gaps_in_trace()
-        _core.begin_filter(
-            self._treatment, on_stretch, READING_BUILTINS, self._interest_in, self._has_learned
-        )
+        _core.begin_filter(self._treatment, on_stretch, READING_BUILTINS, self._sort_of, self._has_learned)
         self.is_on, self._has_learned, self._outcome = True, False, outcome
 
     def _treatment(self, site: _core.Site) -> int:

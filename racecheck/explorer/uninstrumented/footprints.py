@@ -55,7 +55,7 @@ UNCHANGING = (
     *(GeneratorType, CoroutineType, AsyncGeneratorType),  # Their own code says what they touch.
 )
 _COMMONEST = frozenset({list, dict, set})
-_ATOMS = frozenset({int, float, str, bytes, bool, type(None)})
+ATOMS = frozenset({int, float, str, bytes, bool, type(None)})
 _VIEWS = (MappingProxyType, memoryview, *map(type, (vars().keys(), vars().values(), vars().items())))
 C_METHODS = (BuiltinFunctionType, MethodWrapperType)
 _CALLERS = (*C_METHODS, MethodType, partial, itemgetter, attrgetter, methodcaller)
@@ -78,8 +78,10 @@ class Depth(IntEnum):
     EVERYTHING = auto()
 
 
-class Sort(Enum):
-    UNCHANGING = auto()
+class Sort(IntEnum):
+    """`core.h` has the same numbers."""
+
+    UNCHANGING = 0
     TUPLE = auto()
     CONTAINER = auto()
     VIEW = auto()
@@ -109,7 +111,7 @@ _DEEP_READERS = (dict, str, repr, bool, sum, any, all, hash, format)
 READING_BUILTINS: dict[object, bool] = dict.fromkeys(_SHALLOW_READERS, False) | dict.fromkeys(
     (*_DEEP_READERS, min, max, sorted, str.join, bytes.join), True
 )
-"""Those that the access filter may hide, and whether each looks into nested containers."""
+"""Those that the access filter takes only to read, and whether each looks into nested containers."""
 READERS = {
     **dict.fromkeys(map(id, _SHALLOW_READERS), Depth.OPERANDS),
     **dict.fromkeys(map(id, _DEEP_READERS), Depth.CONTAINERS),
@@ -127,18 +129,12 @@ class Footprints:
 
     def __init__(self, modelled: tuple[type, ...]) -> None:
         self.modelled = modelled
-        self._caches = lru_cache(4096)(self._sort_of), lru_cache(4096)(self._interest_in)
-        self.sort_of: Callable[[type], Sort] = self._caches[0]
-        self.interest_in: Callable[[type], int] = self._caches[1]
+        self._cache = lru_cache(4096)(self._sort_of)
+        self.sort_of: Callable[[type], Sort] = self._cache
 
     def forget(self) -> None:
         """Each search has its own primitives for the libraries that it meets."""
-        for each in self._caches:
-            each.cache_clear()
-
-    def _interest_in(self, kind: type) -> int:
-        """For `shadow/c/hidden_calls.c`."""
-        return {Sort.INSTANCE: 1, Sort.UNCHANGING: 2}.get(self.sort_of(kind), 0)
+        self._cache.cache_clear()
 
     def _sort_of(self, kind: type) -> Sort:
         if kind is object:
@@ -204,13 +200,13 @@ class Footprints:
                 if sort is Sort.PROXY or type(target) is memoryview
                 else gc.get_referents(target)
             )
-            if not _ATOMS.issuperset(map(type, parts)):
+            if not ATOMS.issuperset(map(type, parts)):
                 if sort is Sort.OPAQUE or (sort is Sort.ITERATOR and hasattr(type(target), "fileno")):
                     parts = [
                         each for each in parts if self.sort_of(type(each)) in (Sort.CONTAINER, Sort.CALLER)
                     ]
                 in_attribute |= sort is Sort.INSTANCE
-                pending += [(each, in_attribute) for each in parts if type(each) not in _ATOMS]
+                pending += [(each, in_attribute) for each in parts if type(each) not in ATOMS]
         return found
 
 

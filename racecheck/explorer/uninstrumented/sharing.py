@@ -9,17 +9,17 @@ from __future__ import annotations
 
 import sys
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache, lru_cache
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from racecheck.explorer.trace.events import Key, Span
 from racecheck.explorer.trace.happens_before import Analysis
 from racecheck.explorer.trace.numbering import FIRST_PROVISIONAL, Numbering
 from racecheck.explorer.trace.outcome import Outcome
-from racecheck.explorer.uninstrumented.bytecode_effects import effects_of
-from racecheck.explorer.uninstrumented.footprints import Footprints, Sort, behind, is_in_c
+from racecheck.explorer.uninstrumented.bytecode_effects import Effects, effects_of
+from racecheck.explorer.uninstrumented.footprints import ATOMS, Footprints, Sort, behind, is_in_c
 from racecheck.instrument.selection import NEVER, OUR_FOLDER
 from racecheck.primitives import answers_for
 from racecheck.primitives.base import CONCURRENT, OFF, SYNC, WRITE
@@ -40,6 +40,7 @@ _RUN_JOBS = ("run", "worker", "_invoke_callbacks", "mapstar", "starmapstar", "ca
 _FREE_TOOLS = (4, 3)
 _monitoring: Any = getattr(sys, "monitoring", None)
 _effects_of = cache(effects_of)
+_HOLD_NOTHING = ATOMS | {FunctionType, ModuleType}
 _getframe = sys._getframe
 
 
@@ -52,6 +53,23 @@ class Use(NamedTuple):
     """The attributes that it may touch, if it cannot touch every part."""
     culprit: str
     """Empty for a step."""
+
+
+class Callee(NamedTuple):
+    """What is the same in every call of a function."""
+
+    module: str
+    culprit: str
+    global_names: frozenset[Key]
+    effects: Effects
+
+    @classmethod
+    def of(cls, code: CodeType, scope: dict[str, Any]) -> Callee:
+        module = str(scope.get("__name__"))
+        culprit = f"{module}.{code.co_qualname}, which is not instrumented"
+        if "__file__" in scope and code.co_filename != "<string>" and module.partition(".")[0] not in NEVER:
+            culprit += f" (see --race-include={module.partition('.')[0]})"
+        return cls(module, culprit, frozenset(code.co_names), _effects_of(code))
 
 
 class UninstrumentedUses:
@@ -70,25 +88,22 @@ class UninstrumentedUses:
     def has_given_up(self) -> bool:
         return self._calls > MAX_CALLS
 
-    def call(self, frame: FrameType) -> None:
-        code, scope = frame.f_code, frame.f_globals
-        module = str(scope.get("__name__"))
-        culprit = f"{module}.{code.co_qualname}, which is not instrumented"
-        if "__file__" in scope and code.co_filename != "<string>" and module.partition(".")[0] not in NEVER:
-            culprit += f" (see --race-include={module.partition('.')[0]})"
+    def call(self, frame: FrameType, callee: Callee) -> None:
+        code, scope, (module, culprit, global_names, effects) = frame.f_code, frame.f_globals, callee
         if is_unknown_driver(package := module.partition(".")[0]):
             self.outcome.incomplete(f"it uses {package}, a database driver whose statements are not searched")
         self._calls += 1
         if self.has_given_up:
             self.outcome.incomplete(f"threads made too many calls to tell what they share, such as {culprit}")
             return
-        inputs, changed, attributes, sets_globals, sets_cells = _effects_of(code)
+        inputs, changed, attributes, sets_globals, sets_cells = effects
         variables = frame.f_locals
         chain = 1 if code.co_name == "__init__" else MAX_CHAIN  # which only stores what it is given
         for names, values in ((inputs, variables), (code.co_names, scope)):
             for name in names:
-                self._use_with_parts(values.get(name), name in changed, attributes, culprit, chain)
-        self.use(scope, sets_globals, frozenset(code.co_names), culprit)
+                if type(value := values.get(name)) not in _HOLD_NOTHING:
+                    self._use_with_parts(value, name in changed, attributes, culprit, chain)
+        self.use(scope, sets_globals, global_names, culprit)
         if module in _WEAK_CONTAINERS and (owner := variables.get("selfref", lambda: None)()) is not None:
             self.use(owner.data, True, None, "a weak container, whose items may die at any time")
         if sets_cells:
@@ -107,7 +122,8 @@ class UninstrumentedUses:
             kind: Any = type(target)
             self.use(target, writes, names and _without_methods(names, kind), culprit)
             for name, part in _fields(target).items():
-                if (names is None or name in names) and self._may_look_inside(part, names):
+                is_followed = type(part) not in ATOMS and (names is None or name in names)
+                if is_followed and self._may_look_inside(part, names):
                     self._use_with_parts(part, writes, names, culprit, 0 if names is None else chain - 1)
 
     def _may_look_inside(self, part: object, names: frozenset[str] | None) -> bool:
@@ -199,7 +215,7 @@ def _is_python_class(target: Any) -> bool:
 
 def _fields(target: object) -> dict[str, object]:
     try:
-        return dict(object.__getattribute__(target, "__dict__"))
+        return dict(object.__getattribute__(target, "__dict__")) if type(target).__dictoffset__ else {}
     except (AttributeError, TypeError):
         return {}
 
@@ -223,8 +239,9 @@ def is_modelled(code: CodeType, scope: dict[str, Any]) -> bool:
     return module.partition(".")[0] in TOOLS or answers_for(module, code.co_qualname)
 
 
-def _works_for_the_program(frame: FrameType | None) -> bool:
-    while frame and not is_modelled(frame.f_code, frame.f_globals):
+def _works_for_the_program(frame: FrameType | None, unmodelled: Container[int]) -> bool:
+    """`unmodelled` holds the ids of some code that is known not to be modelled."""
+    while frame and (id(frame.f_code) in unmodelled or not is_modelled(frame.f_code, frame.f_globals)):
         frame = frame.f_back
     if frame and is_ours(frame):
         return frame.f_code.co_name in CALL_THE_PROGRAM
@@ -249,6 +266,7 @@ class CallWatch:
         self._tool: int | None = None
         self._ignored: dict[int, CodeType] = {}
         self._watched: dict[int, CodeType] = {}
+        self._callees: dict[int, Callee] = {}
 
     def begin(self, uses: UninstrumentedUses) -> None:
         if self._uses is uses or uses.has_given_up:
@@ -292,11 +310,12 @@ class CallWatch:
 
     def _sees(self, frame: FrameType) -> bool:
         """Returns whether later calls of the same code matter."""
-        is_cached = id(frame.f_code) in self._cached_codes
-        if not is_cached and id(frame.f_code) not in self._watched:
-            if is_modelled(frame.f_code, frame.f_globals):
+        code = frame.f_code
+        is_cached = id(code) in self._cached_codes
+        if not is_cached and id(code) not in self._watched:
+            if is_modelled(code, frame.f_globals):
                 return False
-            self._watched[id(frame.f_code)] = frame.f_code
+            self._watched[id(code)] = code
         uses = self._uses
         if uses and uses.has_given_up and self._tool is not None:
             self.stop()  # The search cannot be exhaustive now, and each call would still pay.
@@ -305,8 +324,10 @@ class CallWatch:
             try:
                 if is_cached:
                     note_cache_miss(uses.outcome, frame)
-                elif _works_for_the_program(frame):
-                    uses.call(frame)
+                elif _works_for_the_program(frame, self._watched):
+                    if id(code) not in self._callees:
+                        self._callees[id(code)] = Callee.of(code, frame.f_globals)
+                    uses.call(frame, self._callees[id(code)])
             finally:
                 _native.set_level(CONCURRENT)
         return True

@@ -42,7 +42,7 @@ enum Mark { MARK_NONE, MARK_CHECKED, MARK_BORROWED, MARK_BOOKKEEPING, MARK_QUEUE
 
 enum Name {
     GETITEM, SETITEM, DELITEM, CONTAINS_METHOD, LEN, BOOL, ITER, MISSING, IADD, IOR, SETATTR, TZINFO, MODULE_NAME, DICT, ITEM,
-    OBJ, BASE, CTYPES_BASE, NIN, INIT, MAXSIZE, QUEUE, MUTEX, PUT_CALL, PUT_HOOK, GET_HOOK, NAMES,
+    OBJ, BASE, CTYPES_BASE, NIN, INIT, MAXSIZE, QUEUE, MUTEX, PUT_CALL, PUT_HOOK, GET_HOOK, FSPATH, NAMES,
 };
 extern PyObject *interned[NAMES];
 int lookups_init(void);
@@ -148,6 +148,9 @@ int find_native(void);
 PyObject *new_filtered(PyObject *observer);
 int begin_filter(PyObject *classifier, PyObject *stretch_callback, bool reclassify);
 int hides(Site *site, PyObject *target, PyObject *key, int effect);
+typedef struct { PyObject *object; bool writes; } Use; /* by a call, whose write is only assumed */
+int hides_uses(Site *site, const Use *uses, int count);
+void hide_use(Site *site, Use use);
 PyObject *end_filter(void);
 void order_in_filter(int number, int mode);
 void touch_in_filter(PyObject *object, bool writes);
@@ -160,8 +163,13 @@ int hides_at_once(Site *site, PyObject *target, PyObject *key, int effect);
 
 /* hidden_calls.c */
 
-void describe_readers(PyObject *functions, PyObject *classifier);
-int hides_call(Site *site, PyObject *callable, PyObject *receiver, PyObject *const *args, Py_ssize_t count);
+/* It mirrors `Sort` in explorer/uninstrumented/footprints.py. */
+enum TypeSort {
+    SORT_UNCHANGING, SORT_TUPLE, SORT_CONTAINER, SORT_VIEW, SORT_ITERATOR, SORT_CALLER, SORT_PROXY, SORT_INSTANCE, SORT_OPAQUE,
+};
+void describe_calls(PyObject *readers, PyObject *sort_of);
+PyObject *hide_call(Site *site, PyObject *callable, PyObject *receiver, PyObject *const *args, Py_ssize_t count);
+void after_hidden_call(PyObject *written);
 
 /* steps.c, lock_steps.c, stack_state.c */
 

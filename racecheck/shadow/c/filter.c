@@ -17,12 +17,12 @@ typedef struct { uint32_t thread, time; } Epoch;
 typedef struct { Epoch write, read; bool raced; } Location;
 /* An object is one location until it is split: then its attributes get their own, unless it is used as a whole.
  * That is done when a second thread comes, or sooner at a site for which that has proved too late. */
-typedef struct { Location whole, before_split; uint32_t first_thread; bool is_split, is_used_whole, may_have_raced; } Entry;
+typedef struct { Location whole, before_split; uint32_t first_thread; bool is_split, is_used_whole, may_have_raced, has_assumed_write; } Entry;
 /* It `may_have_raced` with an access from before the split, whose attribute is not known. */
 typedef struct { uint64_t key; Location location; bool may_have_raced; } Attribute;
 enum Treatment { SHOWN, HIDDEN, HIDDEN_AND_SPLIT }; /* as in runtime/access_filter.py */
 typedef struct { PyObject *object; uint32_t entry; } Address; /* entry 0 once the object has died */
-typedef struct { Site *site; uint32_t entry; } Hidden;
+typedef struct { Site *site; uint32_t entry; bool is_assumed_write; } Hidden;
 
 THREAD_LOCAL bool filtering;
 static PyObject *classify, *on_stretch;
@@ -171,8 +171,9 @@ static inline uint32_t touch(PyObject *object, uint64_t name, bool writes, bool 
 static bool raced(const Hidden *access)
 {
     Entry *entry = &entries[access->entry];
+    /* Once the call that was assumed to write is shown, there may be no race. */
     if (!entry->whole.raced || entry->is_used_whole)
-        return entry->whole.raced;
+        return entry->whole.raced && access->is_assumed_write == entry->has_assumed_write;
     Attribute *attribute = attribute_of(access->entry, access->site->key);
     return attribute->location.raced || (attribute->may_have_raced && access->site->treatment != HIDDEN);
 }
@@ -220,23 +221,23 @@ static Py_NO_INLINE int ask(PyObject *callback, PyObject *argument)
     return number;
 }
 
-/* 1 if the access is hidden, 0 if the explorer must see it, or -1 with an error. */
-int hides(Site *site, PyObject *target, PyObject *key, int effect)
+/* -1 with an error. */
+static inline int treatment_of(Site *site)
 {
-    bool writes = !(READ_EFFECTS >> effect & 1), has_site = (PyObject *)site != Py_None;
-    /* Instances see what is written to their class. */
-    bool may_hide = has_site && effect < SORT && !(writes && PyType_Check(target));
-    if (may_hide && site->filter_epoch != epoch) {
+    if (site->filter_epoch != epoch) {
         int treatment = ask(classify, (PyObject *)site);
         if (treatment < 0 || !filtering)
-            return treatment < 0 ? -1 : 0;
+            return treatment < 0 ? -1 : SHOWN;
         site->filter_epoch = epoch;
         site->treatment = treatment;
     }
-    int treatment = may_hide ? site->treatment : SHOWN;
-    bool is_named = effect <= DELETE_ATTRIBUTE && has_site && site->name == key;
-    uint32_t entry = touch(target, is_named ? site->key : 0, writes, treatment != HIDDEN);
-    if (treatment == SHOWN || hidden >= MAX_HIDDEN || logged_count >= MAX_LOGGED)
+    return site->treatment;
+}
+
+/* Counts one more as hidden and returns 1, unless it is time to show some. -1 with an error. */
+static inline int count_hidden(bool makes_progress)
+{
+    if (hidden >= MAX_HIDDEN || logged_count >= MAX_LOGGED)
         return 0;
     if (to_show)
         return to_show--, 0;
@@ -245,13 +246,55 @@ int hides(Site *site, PyObject *target, PyObject *key, int effect)
         return ask(on_stretch, NULL) < 0 ? -1 : 0;
     }
     hidden++;
-    progress += writes || effect == ITERATE;
-    if (site->logged_entry != earlier_entries + entry) {
-        site->logged_entry = earlier_entries + entry;
-        MAKE_ROOM(logged, logged_count);
-        logged[logged_count++] = (Hidden){site, entry};
-    }
+    progress += makes_progress;
     return 1;
+}
+
+static inline void log_hidden(Site *site, uint32_t entry, bool is_assumed_write)
+{
+    uint64_t name = 2 * (earlier_entries + entry) + is_assumed_write;
+    if (site->logged_entry != name) {
+        site->logged_entry = name;
+        MAKE_ROOM(logged, logged_count);
+        logged[logged_count++] = (Hidden){site, entry, is_assumed_write};
+    }
+}
+
+/* 1 if the access is hidden, 0 if the explorer must see it, or -1 with an error. */
+int hides(Site *site, PyObject *target, PyObject *key, int effect)
+{
+    bool writes = !(READ_EFFECTS >> effect & 1), has_site = (PyObject *)site != Py_None;
+    /* Instances see what is written to their class. */
+    int treatment = has_site && effect < SORT && !(writes && PyType_Check(target)) ? treatment_of(site) : SHOWN;
+    if (treatment < 0)
+        return -1;
+    bool is_named = effect <= DELETE_ATTRIBUTE && has_site && site->name == key;
+    uint32_t entry = touch(target, is_named ? site->key : 0, writes, treatment != HIDDEN);
+    int status = treatment == SHOWN ? 0 : count_hidden(writes || effect == ITERATE);
+    if (status > 0)
+        log_hidden(site, entry, false);
+    return status;
+}
+
+void hide_use(Site *site, Use use)
+{
+    uint32_t entry = touch(use.object, 0, use.writes, false);
+    entries[entry].has_assumed_write |= use.writes;
+    log_hidden(site, entry, use.writes);
+}
+
+/* As `hides`, for all the objects of one call. */
+int hides_uses(Site *site, const Use *uses, int count)
+{
+    if (!count)
+        return 1;
+    bool writes = false;
+    for (int index = 0; index < count; index++)
+        writes |= uses[index].writes;
+    int treatment = treatment_of(site), status = treatment <= SHOWN ? treatment : count_hidden(writes);
+    for (int index = 0; status > 0 && index < count; index++)
+        hide_use(site, uses[index]);
+    return status;
 }
 
 /* `hides`, ahead of the observer, for an access that the observer would only pass on to `filtered`. */

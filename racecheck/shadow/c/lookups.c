@@ -18,7 +18,7 @@ int lookups_init(void)
     static const char *const names[NAMES] = {
         "__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__", "__bool__", "__iter__", "__missing__",
         "__iadd__", "__ior__", "__setattr__", "tzinfo", "__name__", "__dict__", "item", "obj", "base", "_b_base_", "nin",
-        "__init__", "maxsize", "queue", "mutex", "put", "_put", "_get",
+        "__init__", "maxsize", "queue", "mutex", "put", "_put", "_get", "__fspath__",
     };
     for (int index = 0; index < NAMES; index++)
         if (!(interned[index] = PyUnicode_InternFromString(names[index])))

@@ -180,10 +180,10 @@ FUNCTION(filtered)
 
 FUNCTION(begin_filter)
 {
-    PyObject *classifier, *on_stretch, *readers, *interest_in;
+    PyObject *classifier, *on_stretch, *readers, *sort_of;
     int reclassify;
-    PARSE("OOO!Op", &classifier, &on_stretch, &PyDict_Type, &readers, &interest_in, &reclassify);
-    describe_readers(readers, interest_in);
+    PARSE("OOO!Op", &classifier, &on_stretch, &PyDict_Type, &readers, &sort_of, &reclassify);
+    describe_calls(readers, sort_of);
     return begin_filter(classifier, on_stretch, reclassify) < 0 ? NULL : Py_NewRef(Py_None);
 }
 

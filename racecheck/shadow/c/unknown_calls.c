@@ -44,6 +44,20 @@ bool is_unknown(PyObject *callable)
     return PyCFunction_Check(function) || (PyCallable_Check(function) && python_depth() <= MAX_PYTHON_DEPTH);
 }
 
+/* C code may open a file that it is given the name of. `unseen_files.is_path` looks more closely. */
+static bool may_be_given_path(PyObject *callable, PyObject *owner, PyObject *const *args, Py_ssize_t count)
+{
+    if (!callable || PyFunction_Check(callable) || PyMethod_Check(callable) || (owner && (is_immutable(owner) || family_of(owner))))
+        return false;
+    for (PyObject *const *each = args; each < args + count; each++) {
+        PyObject *method = PyType_HasFeature(Py_TYPE(*each), Py_TPFLAGS_HEAPTYPE) ? type_lookup(Py_TYPE(*each), interned[FSPATH]) : NULL;
+        Py_XDECREF(method);
+        if (method || (PyUnicode_CheckExact(*each) && PyUnicode_FindChar(*each, '/', 0, PY_SSIZE_T_MAX, 1) >= 0))
+            return true;
+    }
+    return false;
+}
+
 /* Returns what `after_call` takes, or NULL with an error. Without a callable, an operator reads `args`. */
 PyObject *before_call(Site *site, PyObject *callable, PyObject *receiver, PyObject *const *args, Py_ssize_t count)
 {
@@ -55,11 +69,12 @@ PyObject *before_call(Site *site, PyObject *callable, PyObject *receiver, PyObje
     is_harmless = is_harmless && PyUnicode_CompareWithASCIIString(site->name, "__init__") != 0;
     for (Py_ssize_t index = 0; is_harmless && index < count; index++)
         is_harmless = holds_nothing(args[index]);
-    if (is_harmless)
+    bool has_path = may_be_given_path(callable, receiver ? receiver : bound, args, count);
+    if (is_harmless && !has_path)
         Py_RETURN_NONE;
-    int is_hidden = filtering ? hides_call(site, callable, receiver, args, count) : 0;
-    if (is_hidden)
-        return is_hidden < 0 ? NULL : Py_NewRef(Py_None);
+    PyObject *hidden = filtering && !has_path ? hide_call(site, callable, receiver, args, count) : NULL;
+    if (hidden || PyErr_Occurred())
+        return hidden;
     PyObject *operands = PyTuple_New(count);
     if (!operands)
         return NULL;
@@ -83,7 +98,7 @@ PyObject *after_call(PyObject *after, PyObject *result)
         return result;
     }
     SAVE_ERROR;
-    PyObject *done = PyObject_CallNoArgs(after);
+    PyObject *done = PyList_CheckExact(after) ? after_hidden_call(after), Py_NewRef(Py_None) : PyObject_CallNoArgs(after);
     Py_DECREF(after);
     if (done || !result)
         RESTORE_ERROR;

@@ -16,6 +16,7 @@ from tempfile import mkdtemp
 import pytest
 
 import racecheck
+from racecheck.explorer.runtime import accesses
 from support.exploring import passes, passes_exhaustively, run_all
 
 
@@ -132,6 +133,19 @@ def test_c_code_that_is_given_a_path_is_named(tmp_path):
     (tmp_path / "roots").touch()
     notes = passes(lambda: run_all(partial(load, tmp_path / "roots")), schedules=1).notes
     assert "in the C code of _ssl.load_verify_locations()" in notes[0]
+
+
+@pytest.mark.parametrize("long_trace", [1, accesses.LONG_TRACE])
+@pytest.mark.parametrize("spelling", [str, Path])
+def test_so_is_a_c_function_that_is_given_nothing_else(tmp_path, spelling, long_trace, monkeypatch):
+    def load():
+        with suppress(OSError):
+            ssl._ssl._test_decode_cert(path)
+
+    monkeypatch.setattr(accesses, "LONG_TRACE", long_trace)
+    (tmp_path / "roots").touch()
+    path = spelling(tmp_path / "roots")
+    assert "in the C code of _ssl._test_decode_cert()" in passes(lambda: run_all(load), schedules=1).notes[0]
 
 
 def test_a_path_that_is_only_passed_around_is_not(tmp_path):
