@@ -76,6 +76,7 @@ bench:
 	.venv-bench/bin/python benchmarks/race_overhead.py arrays
 	.venv-bench/bin/python benchmarks/race_overhead.py peer
 	.venv-bench/bin/python benchmarks/explore_speed.py
+	.venv-bench/bin/python benchmarks/long_tests.py
 	.venv-bench/bin/python benchmarks/first_failure.py
 	.venv-bench/bin/python benchmarks/explore_shards.py
 	.venv-bench/bin/python benchmarks/asyncio_peers.py

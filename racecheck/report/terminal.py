@@ -141,9 +141,10 @@ def uninstrumented_lines(report: Report) -> list[Note]:
     return [note(f"not instrumented: {name}: {why}", is_warning=True) for name, why in modules]
 
 
-def coverage_lines(report: Report) -> list[Note]:
+def coverage_lines(report: Report, lists_modules: bool = True) -> list[Note]:
     """What was and was not checked."""
-    lines = [*module_lines(report), *uninstrumented_lines(report), *map(as_note, report.notes)]
+    modules = module_lines(report) if lists_modules else []
+    lines = [*modules, *uninstrumented_lines(report), *map(as_note, report.notes)]
     return [note(printable(each), each.is_warning) for each in lines]
 
 
@@ -166,7 +167,7 @@ def render_report(
 ) -> str:
     """For a command: every finding in full, then what was checked."""
     findings = [render_findings(report.findings, width, coloured), ""] if report.findings else []
-    coverage = coverage_lines(report)[bool(report.instrumented) and not lists_modules :]
+    coverage = coverage_lines(report, lists_modules or not report.instrumented)
     total, shown = tally(report), len(_by_location(report.findings))
     if shown < len(report.findings):
         total += f" (shown as {shown}: those on one location are shown together)"

@@ -47,11 +47,15 @@ HIDDEN_USES = [
     lambda box, number: operator.countOf(box.items, 0),
     lambda box, number: sum(box.recent),
     lambda box, number: str(box.table),
+    lambda box, number: list(map(box.items.append, (number,))),
+    lambda box, number: max(box.recent, key=box.items.count),
+    lambda box, number: partial(heapq.heappush, box.items)(number),
     lambda box, number: json.dumps(box.table),
     lambda box, number: copy.copy(box.items),
 ]
 USES = [
     *HIDDEN_USES,
+    lambda box, number: max((box,), key=operator.attrgetter("value")).value,
     lambda box, number: operator.setitem(vars(box), "value", 9 + number),
     lambda box, number: list(itertools.islice(box.cursor, 1)),
 ]

@@ -38,8 +38,7 @@ def raised(schedule: Schedule, task: Task, error: BaseException, in_cleanup: boo
         text = ""
     message = f"{name} raised {type(shown).__name__}" + (f": {text}" if text else "")
     # A guard such as join(timeout=5) turns a deadlock into an assertion: say what is behind it.
-    others = [each for each in schedule.live if each is not task and not each.can_run(-inf)]
-    others = [each for each in others if not each.waits_in(DRAIN)]
+    others = [each for each in _others(schedule, task) if not each.can_run(-inf)]
     blocked = [*_all_blocked(schedule, others)] if schedule.clock.idle_jumps else []
     if blame.before_guard:
         message += "\nWhen the timeout fired, " + "; ".join(each.sentence for each in blame.before_guard)
@@ -50,6 +49,10 @@ def raised(schedule: Schedule, task: Task, error: BaseException, in_cleanup: boo
     wakes = tuple(each._replace(access=replace(each.access, thread=name)) for each in blame.wakes)
     failure = Failure("failing-schedule", access.location, message, signature, accesses, error, in_cleanup)
     return replace(failure, thread=task.id, task_wakes=wakes)
+
+
+def _others(schedule: Schedule, task: Task) -> list[Task]:
+    return [each for each in schedule.live if each is not task and not each.waits_in(DRAIN)]
 
 
 def unhandled(failure: Failure) -> Failure:
@@ -65,7 +68,7 @@ def never_retrieved(failure: Failure) -> Failure:
 def early_wake(
     schedule: Schedule, task: Task, wait: Wait, seconds: float, frame: FrameType
 ) -> EarlyWake | None:
-    others = (each for each in schedule.live if each is not task and not each.waits_in(DRAIN))
+    others = _others(schedule, task)
     ready = tuple(each.name for each in others if each.can_run(wait.deadline + schedule.clock.stalled))
     if not ready:
         return None

@@ -121,9 +121,9 @@ class UninstrumentedUses:
         elif chain and (sort in (Sort.INSTANCE, Sort.OPAQUE, Sort.ITERATOR) or _is_python_class(target)):
             kind: Any = type(target)
             self.use(target, writes, names and _without_methods(names, kind), culprit)
-            for name, part in _fields(target).items():
-                is_followed = type(part) not in ATOMS and (names is None or name in names)
-                if is_followed and self._may_look_inside(part, names):
+            fields = _fields(target)
+            for name in fields if names is None else filter(names.__contains__, fields):
+                if type(part := fields[name]) not in _HOLD_NOTHING and self._may_look_inside(part, names):
                     self._use_with_parts(part, writes, names, culprit, 0 if names is None else chain - 1)
 
     def _may_look_inside(self, part: object, names: frozenset[str] | None) -> bool:

@@ -8,8 +8,6 @@
  */
 #include "core.h"
 
-#define READ_TAGS (FEEDS | RETURNED | CHECKS | PICKS | DEREFERENCES | FILLS | CLEARS | ITERATES | CHANGES)
-#define WRITE_TAGS (UPDATES | HANDED | RELAYS | CHECKS | PICKS | CLEARS | EMPTIES | FRESH)
 #define MAY_BE_DEPENDED_ON (FEEDS | RETURNED)
 #define MAY_DEPEND (UPDATES | HANDED | RELAYS)
 #define MAX_RACES 16
@@ -358,8 +356,6 @@ static Py_NO_INLINE void report(const Check *check, PyObject *label)
     RESTORE_ERROR;
 }
 
-static void record_access(Thread *thread, Access *access, bool repeatable);
-
 /* An access to a `__dict__` is one to an attribute, or to all of them. Its `item` tells it from a direct one. */
 static Py_NO_INLINE void record_on_owner(Thread *thread, const Access *item, Owner *owner)
 {
@@ -376,7 +372,7 @@ static Py_NO_INLINE void record_on_owner(Thread *thread, const Access *item, Own
     Py_DECREF(owner->name);
 }
 
-static Py_NO_INLINE void record_access(Thread *thread, Access *access, bool repeatable)
+Py_NO_INLINE void record_access(Thread *thread, Access *access, bool repeatable)
 {
     if (!thread->counted)
         count_thread(thread);
@@ -456,54 +452,4 @@ static Py_NO_INLINE void record_access(Thread *thread, Access *access, bool repe
         log_access(thread, access, serial, cell, header_extent, &check.record);
     if (owner.name)
         record_on_owner(thread, access, &owner);
-}
-
-/* What `record_access` comes to for a variable whose one record is this thread's write of the same kind. */
-static bool write_again(Thread *thread, const Access *access)
-{
-    Shadow *shadow = open_existing_shadow(access->object);
-    if (!shadow)
-        return false;
-    Cell *cell = shadow->rare || shadow->is_owner ? NULL : find_cell(shadow, access->cell);
-    Record *last = cell && cell->count == 1 && cell->published == thread->clock ? records_of(cell) : NULL;
-    int tags = access->tags & WRITE_TAGS & ~(HANDED | RELAYS); /* There is no read that its value could have come from. */
-    bool again = last && thread->counted && last->slot == thread->slot && last->time > RELAXED(floor_time) &&
-                 last->extent == access->cell_extent && last->tags == tags;
-    if (again) {
-        uint64_t time = thread->last_access = RELAXED(thread->time);
-        /* With no release in between, whatever races with this update races with the last one, whose stack can stay. */
-        bool is_same_update = access->tags & AT_ONCE && last->time >= thread->released && site_of(last->context) == access->site;
-        uint32_t context = is_same_update ? last->context : current_context(thread, access->site);
-        set_record(last, time, access->cell_extent, tags, thread->slot, access->item, context, false);
-        SET_RELAXED(thread->time, time + 1);
-    }
-    close_shadow(access->object);
-    return again;
-}
-
-/* What `check_access` does for a read that the thread has made before, without an `Access`. False if it did nothing. */
-bool read_again(Site *site, PyObject *object, uint64_t cell, int tags, int extent)
-{
-    Thread *thread = known_thread();
-    return thread && is_up_to_date(thread) && !thread->tasks && RELAXED(threads_may_race) && RELAXED(recording) &&
-           !RELAXED(tracing) && !(site->tags & BORROWED) && repeat_read(thread, site, object, cell, tags & READ_TAGS, extent);
-}
-
-void check_access(Access *access)
-{
-    Thread *thread = this_thread();
-    if (!thread)
-        return;
-    if (thread->tasks)
-        check_task_access(thread, access);
-    if (!RELAXED(threads_may_race))
-        return;
-    int extent = access->cell_extent | access->header_extent;
-    if (access->sort != AN_ITEM && extent & WRITES && !RELAXED(tracing) && write_again(thread, access))
-        return;
-    bool repeatable = !(extent & WRITES) && !(access->tags & FEEDS) && !(access->cell && access->header_extent) &&
-                      access->item <= ITEM_WITH_OWN_CELL && !access->selection && !RELAXED(tracing);
-    uint64_t cell = access->cell ? access->cell : HEADER;
-    if (!repeatable || !repeat_read(thread, access->site, access->object, cell, access->tags & READ_TAGS, extent))
-        record_access(thread, access, repeatable);
 }

@@ -435,6 +435,12 @@ typedef struct {
     const Selection *selection; /* set if `object` is a buffer */
 } Access;
 
+#define READ_TAGS (FEEDS | RETURNED | CHECKS | PICKS | DEREFERENCES | FILLS | CLEARS | ITERATES | CHANGES)
+#define WRITE_TAGS (UPDATES | HANDED | RELAYS | CHECKS | PICKS | CLEARS | EMPTIES | FRESH)
+void record_access(Thread *thread, Access *access, bool repeatable);
+
+/* short_paths.c */
+
 void check_access(Access *access);
 bool read_again(Site *site, PyObject *object, uint64_t cell, int tags, int extent);
 

@@ -11,7 +11,7 @@
 typedef struct {
     Use uses[MAX_REACHED];
     int count, nesting;
-    bool only_reads, is_deep, sees_attributes;
+    bool only_reads, is_deep, sees_attributes, may_call;
     PyTypeObject *last_type;
     int last_sort;
 } Reach;
@@ -27,8 +27,8 @@ void describe_calls(PyObject *functions, PyObject *sort_of)
 /* -1 with an error. */
 static int sort_of(PyTypeObject *type, Reach *reach)
 {
-    if (type == &PyList_Type || type == &PyDict_Type || type == &PyTuple_Type)
-        return type == &PyTuple_Type ? SORT_TUPLE : SORT_CONTAINER;
+    if (type == &PyList_Type || type == &PyDict_Type || type == &PyTuple_Type || type == &PyCFunction_Type)
+        return type == &PyTuple_Type ? SORT_TUPLE : type == &PyCFunction_Type ? SORT_CALLER : SORT_CONTAINER;
     if (type != reach->last_type) {
         PyObject *answer = PyObject_CallOneArg(classifier, (PyObject *)type);
         reach->last_sort = answer ? PyLong_AsLong(answer) : -1;
@@ -43,15 +43,21 @@ static inline bool is_atom(PyObject *object)
     return PyLong_CheckExact(object) || PyUnicode_CheckExact(object) || PyFloat_CheckExact(object) || object == Py_None;
 }
 
+static inline bool is_python_function(PyObject *object)
+{
+    return PyFunction_Check(PyMethod_Check(object) ? PyMethod_GET_FUNCTION(object) : object);
+}
+
 /* Returns whether it must be left to Python. No code of the program runs meanwhile. */
 static int visit(PyObject *object, Reach *reach)
 {
     int sort = is_atom(object) ? SORT_UNCHANGING : sort_of(Py_TYPE(object), reach);
-    if (sort == SORT_UNCHANGING || (sort == SORT_INSTANCE && !reach->sees_attributes))
+    if (sort == SORT_UNCHANGING || (sort == SORT_INSTANCE && !reach->sees_attributes) || is_python_function(object))
         return false;
-    if (sort < 0 || sort == SORT_CALLER || sort == SORT_PROXY || sort == SORT_OPAQUE || has_buffer(object))
+    reach->may_call |= sort == SORT_CALLER;
+    if (sort < 0 || sort == SORT_PROXY || sort == SORT_OPAQUE || has_buffer(object))
         return true;
-    if (sort != SORT_TUPLE && sort != SORT_VIEW) {
+    if (sort != SORT_TUPLE && sort != SORT_VIEW && sort != SORT_CALLER) {
         for (int index = 0; index < reach->count; index++)
             if (reach->uses[index].object == object)
                 return false;
@@ -81,28 +87,45 @@ static PyObject *written_by(Site *site, const Reach *reach)
     return written ? written : Py_NewRef(Py_None);
 }
 
+static bool visit_operands(Reach *reach, PyObject *owner, PyObject *const *args, Py_ssize_t count)
+{
+    bool is_left = owner && visit(owner, reach);
+    for (Py_ssize_t index = 0; !is_left && index < count; index++)
+        is_left = visit(args[index], reach);
+    return is_left;
+}
+
+static void forget_uses(Reach *reach)
+{
+    while (reach->count)
+        Py_DECREF(reach->uses[--reach->count].object);
+}
+
 /* What `after_call` takes if the call needs no step. Else NULL, perhaps with an error. An operator has no callable. */
 PyObject *hide_call(Site *site, PyObject *callable, PyObject *receiver, PyObject *const *args, Py_ssize_t count)
 {
-    PyObject *function = callable && PyMethod_Check(callable) ? PyMethod_GET_FUNCTION(callable) : callable;
-    bool is_python = function && PyFunction_Check(function);
-    bool is_in_c = callable && (PyCFunction_Check(callable) || Py_IS_TYPE(callable, &PyMethodDescr_Type) || PyType_CheckExact(callable));
-    PyObject *is_deep = !callable ? Py_True : is_in_c ? PyDict_GetItem(readers, callable) : NULL;
-    if ((callable && !is_python && !is_in_c) || site->name == interned[INIT])
-        return NULL;
     Reach reach;
-    reach.count = reach.nesting = 0;
+    reach.count = reach.nesting = reach.may_call = 0;
     reach.last_type = NULL;
+    bool is_python = callable && is_python_function(callable);
+    bool is_unbound = callable && (Py_IS_TYPE(callable, &PyMethodDescr_Type) || PyType_CheckExact(callable));
+    bool is_bound = callable && !is_python && !is_unbound;
+    if ((is_bound && sort_of(Py_TYPE(callable), &reach) != SORT_CALLER) || site->name == interned[INIT])
+        return NULL;
+    PyObject *is_deep = !callable ? Py_True : is_unbound || PyCFunction_Check(callable) ? PyDict_GetItem(readers, callable) : NULL;
     reach.only_reads = is_deep;
     reach.is_deep = is_deep != Py_False;
     reach.sees_attributes = !is_deep || (!callable && PyUnicode_CompareWithASCIIString(site->name, "pattern") == 0);
-    PyObject *owner = callable && PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : receiver;
-    bool is_left = !is_python && owner && visit(owner, &reach);
-    for (Py_ssize_t index = 0; !is_left && index < count; index++)
-        is_left = visit(args[index], &reach);
+    PyObject *owner = is_unbound ? receiver : is_bound && !is_deep ? callable : NULL;
+    bool is_left = visit_operands(&reach, owner, args, count);
+    if (!is_left && reach.only_reads && reach.may_call) { /* as in `list(map(log.append, items))` */
+        forget_uses(&reach);
+        reach.only_reads = false;
+        reach.is_deep = reach.sees_attributes = true;
+        is_left = visit_operands(&reach, owner, args, count);
+    }
     PyObject *after = !is_left && hides_uses(site, reach.uses, reach.count) > 0 ? written_by(site, &reach) : NULL;
-    while (reach.count)
-        Py_DECREF(reach.uses[--reach.count].object);
+    forget_uses(&reach);
     return after;
 }
 
