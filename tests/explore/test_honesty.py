@@ -1,5 +1,6 @@
 """A pass and a failure of the explorer both mean what they say."""
 
+import decimal
 import gc
 import logging
 import multiprocessing
@@ -12,12 +13,14 @@ import threading
 import time
 import uuid
 import weakref
+from operator import attrgetter
+from types import ModuleType
 
 import pytest
 
 import racecheck
 from racecheck import primitives
-from racecheck.explorer.runtime import calls
+from racecheck.explorer.runtime import accesses, calls
 from support.exploring import failure_of, passes_exhaustively, run_all
 from support.projects import Project
 
@@ -36,6 +39,61 @@ def test_an_operator_reads_both_operands_at_once():
         assert seen == [True]
 
     assert failure_of(program, strategy="dpor").kind == "failing-schedule"
+
+
+@pytest.mark.parametrize("long_trace", [1, accesses.LONG_TRACE])
+@pytest.mark.parametrize(
+    "make", [lambda: type("Box", (), {}), lambda: ModuleType("box"), lambda: lambda: None]
+)
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda box: attrgetter("value")(box),
+        lambda box: next(map(attrgetter("value"), [box])),
+        lambda box: int("{0.value}".format(box)),  # noqa: UP030, UP032
+    ],
+)
+def test_c_code_reads_the_attributes_of_a_class_a_module_or_a_function(make, read, long_trace, monkeypatch):
+    monkeypatch.setattr(accesses, "LONG_TRACE", long_trace)
+
+    def program():
+        box, seen = make(), []
+        box.value = 0
+
+        def flip():
+            box.value = 1
+            box.value = 0
+
+        run_all(flip, lambda: seen.append(read(box)))
+        assert seen == [0]
+
+    assert failure_of(program, strategy="dpor").kind == "failing-schedule"
+
+
+def test_a_store_that_c_code_makes_is_a_step():
+    def program():
+        context, seen = decimal.Context(prec=2), []
+
+        def flip():
+            context.prec = 5
+            context.prec = 2
+
+        run_all(flip, lambda: seen.append(str(context.divide(1, 3))))
+        assert seen == ["0.33"]
+
+    assert failure_of(program, strategy="dpor").kind == "failing-schedule"
+
+
+def test_a_store_in_a_thread_local_is_none():
+    def program():
+        local = threading.local()
+
+        def store():
+            local.value = 1
+
+        run_all(store, store)
+
+    assert passes_exhaustively(program).schedules == 1
 
 
 def test_a_call_that_reaches_too_much_is_named():

@@ -90,7 +90,8 @@ class Portfolio:
             strategy = self.dpor = TimerOrders()
         if schedule.has_gaps and len(schedule.tasks) > 1:
             self._contention.start_over()
-            self._systematic += len(schedule.trace) + (self.dpor.work if self.dpor else 0)
+            self._systematic += len(schedule.trace) if strategy is self.dpor else 0
+            self._systematic += self.dpor.work if self.dpor else 0
             self.restart()
             return strategy
         strategy.end(schedule)

@@ -50,8 +50,8 @@ CONTAINERS = (
     *(UserDict, UserList, ChainMap, MappingView, WeakKeyDictionary, WeakValueDictionary, WeakSet),
 )
 UNCHANGING = (
-    *(int, float, complex, str, bytes, range, slice, type(None), Enum, PurePath, type, ModuleType),
-    *(FunctionType, MethodDescriptorType, WrapperDescriptorType, FrameType, TracebackType),
+    *(int, float, complex, str, bytes, range, slice, type(None), Enum, PurePath),
+    *(MethodDescriptorType, WrapperDescriptorType, FrameType, TracebackType),
     *(GeneratorType, CoroutineType, AsyncGeneratorType),  # Their own code says what they touch.
 )
 _COMMONEST = frozenset({list, dict, set})
@@ -90,6 +90,8 @@ class Sort(IntEnum):
     PROXY = auto()
     INSTANCE = auto()
     OPAQUE = auto()
+    NAMESPACE = auto()
+    """A class, a module or a function. Only a call that may look at everything reads its attributes."""
 
 
 _SHALLOW_READERS = (
@@ -139,6 +141,8 @@ class Footprints:
     def _sort_of(self, kind: type) -> Sort:
         if kind is object:
             return Sort.UNCHANGING
+        if issubclass(kind, (type, ModuleType, FunctionType)):
+            return Sort.NAMESPACE
         if issubclass(
             kind, (*UNCHANGING, *UNCHANGING_C_TYPES, *self.modelled, *unchanging_types)
         ) or answers_for(kind.__module__, kind.__qualname__):
@@ -175,6 +179,15 @@ class Footprints:
                 continue
             if sort is Sort.UNCHANGING or id(target) in seen:
                 continue
+            if sort is Sort.NAMESPACE:
+                if (
+                    depth is Depth.EVERYTHING
+                    and not in_attribute
+                    and (names := _names_in(target)) is not None
+                ):
+                    seen.add(id(target))
+                    found.append((names, sort))
+                continue
             if sort is Sort.INSTANCE and depth < (Depth.EVERYTHING if in_attribute else Depth.OBJECTS):
                 continue
             seen.add(id(target))
@@ -205,6 +218,8 @@ class Footprints:
                     parts = [
                         each for each in parts if self.sort_of(type(each)) in (Sort.CONTAINER, Sort.CALLER)
                     ]
+                elif sort is Sort.CALLER:  # A C function's own module is no operand.
+                    parts = [each for each in parts if type(each) is not ModuleType]
                 in_attribute |= sort is Sort.INSTANCE
                 pending += [(each, in_attribute) for each in parts if type(each) not in ATOMS]
         return found
@@ -215,6 +230,13 @@ def behind(target: Any) -> Any:
     if (owner := _core.owner_of(target)) is not None:
         return owner
     return _core.referent(target) if type(target) in ProxyTypes else target
+
+
+def _names_in(namespace: Any) -> object:
+    """What an access to one of its attributes is a step on, if those can change."""
+    if issubclass(type(namespace), type):
+        return None if namespace.__flags__ & _IMMUTABLE_TYPE else namespace
+    return namespace_of(namespace) if issubclass(type(namespace), ModuleType) else namespace
 
 
 def _holds_iterators(target: Any) -> bool:

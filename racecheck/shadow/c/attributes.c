@@ -95,7 +95,7 @@ int notify_code_write(Site *site, PyObject *object, PyObject *name, int effect)
     if (!RELAXED(observing) || effect == READ_ATTRIBUTE)
         return 0;
     if (!PyType_Check(object) && type->tp_setattro != PyObject_GenericSetAttr && !has_python_setattr(object))
-        return 0;
+        return notify_store_in_c(site, object);
     PyObject *found = type_lookup(type, name);
     bool has_setter = found && Py_TYPE(found)->tp_descr_set && !Py_IS_TYPE(found, &PyGetSetDescr_Type);
     Py_XDECREF(found);

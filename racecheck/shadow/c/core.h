@@ -122,6 +122,8 @@ PyObject *after_call(PyObject *after, PyObject *result);
 int notify_operands(Site *site, PyObject *const *operands, Py_ssize_t count);
 int notify_manager(Site *site, PyObject *manager);
 int notify_if_in_c(Site *site, PyObject *object, bool writes);
+int notify_store_in_c(Site *site, PyObject *object);
+bool is_namespace(PyObject *object); /* a class of Python's, a module or a function */
 int notify_field(Site *site, PyObject *object);
 PyObject *through_weak_proxy(Site *site, PyObject *object);
 PyObject *weak_referent(PyObject *reference);
@@ -166,6 +168,7 @@ int hides_at_once(Site *site, PyObject *target, PyObject *key, int effect);
 /* It mirrors `Sort` in explorer/uninstrumented/footprints.py. */
 enum TypeSort {
     SORT_UNCHANGING, SORT_TUPLE, SORT_CONTAINER, SORT_VIEW, SORT_ITERATOR, SORT_CALLER, SORT_PROXY, SORT_INSTANCE, SORT_OPAQUE,
+    SORT_NAMESPACE,
 };
 void describe_calls(PyObject *readers, PyObject *sort_of);
 PyObject *hide_call(Site *site, PyObject *callable, PyObject *receiver, PyObject *const *args, Py_ssize_t count);

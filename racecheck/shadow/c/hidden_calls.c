@@ -52,22 +52,25 @@ static inline bool is_python_function(PyObject *object)
 static int visit(PyObject *object, Reach *reach)
 {
     int sort = is_atom(object) ? SORT_UNCHANGING : sort_of(Py_TYPE(object), reach);
-    if (sort == SORT_UNCHANGING || (sort == SORT_INSTANCE && !reach->sees_attributes) || is_python_function(object))
+    bool has_only_attributes = sort == SORT_INSTANCE || sort == SORT_NAMESPACE;
+    if (sort == SORT_UNCHANGING || (has_only_attributes && !reach->sees_attributes) ||
+        (sort == SORT_NAMESPACE ? !is_namespace(object) : is_python_function(object)))
         return false;
     reach->may_call |= sort == SORT_CALLER;
     if (sort < 0 || sort == SORT_PROXY || sort == SORT_OPAQUE || has_buffer(object))
         return true;
     if (sort != SORT_TUPLE && sort != SORT_VIEW && sort != SORT_CALLER) {
+        object = sort == SORT_NAMESPACE && PyModule_Check(object) ? PyModule_GetDict(object) : object;
         for (int index = 0; index < reach->count; index++)
             if (reach->uses[index].object == object)
                 return false;
         /* An older object must be saved before it is written. */
-        bool writes = !reach->only_reads || sort == SORT_ITERATOR;
+        bool writes = sort != SORT_NAMESPACE && (!reach->only_reads || sort == SORT_ITERATOR);
         if (reach->count == MAX_REACHED || (writes && native->is_old(object)))
             return true;
         reach->uses[reach->count++] = (Use){Py_NewRef(object), writes};
     }
-    if (!PyObject_IS_GC(object) || (sort == SORT_CONTAINER && !reach->is_deep))
+    if (sort == SORT_NAMESPACE || !PyObject_IS_GC(object) || (sort == SORT_CONTAINER && !reach->is_deep))
         return false;
     bool is_left = ++reach->nesting > MAX_NESTING || Py_TYPE(object)->tp_traverse(object, (visitproc)visit, reach);
     reach->nesting--;
@@ -117,6 +120,8 @@ PyObject *hide_call(Site *site, PyObject *callable, PyObject *receiver, PyObject
     reach.is_deep = is_deep != Py_False;
     reach.sees_attributes = !is_deep || (!callable && PyUnicode_CompareWithASCIIString(site->name, "pattern") == 0);
     PyObject *owner = is_unbound ? receiver : is_bound && !is_deep ? callable : NULL;
+    owner = owner && PyCFunction_Check(owner) ? PyCFunction_GET_SELF(owner) : owner;
+    owner = owner && PyModule_Check(owner) ? NULL : owner;
     bool is_left = visit_operands(&reach, owner, args, count);
     if (!is_left && reach.only_reads && reach.may_call) { /* as in `list(map(log.append, items))` */
         forget_uses(&reach);

@@ -21,6 +21,11 @@ static bool holds_nothing(PyObject *object)
     return (is_immutable(object) && !PyTuple_Check(object)) || PyType_Check(object) || PyModule_Check(object) || PyFunction_Check(object);
 }
 
+bool is_namespace(PyObject *object)
+{
+    return PyType_Check(object) ? !PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_IMMUTABLETYPE) : PyModule_Check(object) || PyFunction_Check(object);
+}
+
 /* Its own steps say what it does. What `dataclass` writes only stores its arguments. */
 static bool has_known_constructor(PyTypeObject *type)
 {
@@ -45,9 +50,9 @@ bool is_unknown(PyObject *callable)
 }
 
 /* C code may open a file that it is given the name of. `unseen_files.is_path` looks more closely. */
-static bool may_be_given_path(PyObject *callable, PyObject *owner, PyObject *const *args, Py_ssize_t count)
+static bool may_be_given_path(PyObject *owner, PyObject *const *args, Py_ssize_t count)
 {
-    if (!callable || PyFunction_Check(callable) || PyMethod_Check(callable) || (owner && (is_immutable(owner) || family_of(owner))))
+    if (owner && (is_immutable(owner) || family_of(owner)))
         return false;
     for (PyObject *const *each = args; each < args + count; each++) {
         PyObject *method = PyType_HasFeature(Py_TYPE(*each), Py_TPFLAGS_HEAPTYPE) ? type_lookup(Py_TYPE(*each), interned[FSPATH]) : NULL;
@@ -65,11 +70,12 @@ PyObject *before_call(Site *site, PyObject *callable, PyObject *receiver, PyObje
         Py_RETURN_NONE;
     PyObject *bound = callable && PyMethod_Check(callable) ? PyMethod_GET_FUNCTION(callable) : callable;
     bound = bound && PyCFunction_Check(bound) ? PyCFunction_GET_SELF(bound) : bound;
+    bool is_in_c = callable && !PyFunction_Check(callable) && !PyMethod_Check(callable);
     bool is_harmless = receiver ? holds_nothing(receiver) : !bound || holds_nothing(bound);
     is_harmless = is_harmless && PyUnicode_CompareWithASCIIString(site->name, "__init__") != 0;
     for (Py_ssize_t index = 0; is_harmless && index < count; index++)
-        is_harmless = holds_nothing(args[index]);
-    bool has_path = may_be_given_path(callable, receiver ? receiver : bound, args, count);
+        is_harmless = holds_nothing(args[index]) && !(is_in_c && is_namespace(args[index]));
+    bool has_path = is_in_c && may_be_given_path(receiver ? receiver : bound, args, count);
     if (is_harmless && !has_path)
         Py_RETURN_NONE;
     PyObject *hidden = filtering && !has_path ? hide_call(site, callable, receiver, args, count) : NULL;
@@ -133,11 +139,19 @@ int notify_if_in_c(Site *site, PyObject *object, bool writes)
     return writes ? notify(site, object, interned[SETITEM], OPAQUE_CALL) : notify_operands(site, &object, 1);
 }
 
+static bool is_of_thread_module(PyObject *object) { return strncmp(nearest_c_base(Py_TYPE(object))->tp_name, "_thread.", 8) == 0; }
+
+/* For a type with a `__setattr__` in C, such as `decimal.Context`. A `threading.local` shares nothing. */
+int notify_store_in_c(Site *site, PyObject *object)
+{
+    bool is_known = !RELAXED(following_calls) || !is_opaque(object) || is_of_thread_module(object);
+    return is_known ? 0 : notify(site, object, interned[SETATTR], OPAQUE_CALL);
+}
+
 /* A context manager of a C extension may be a lock. */
 int notify_manager(Site *site, PyObject *manager)
 {
-    PyTypeObject *base = nearest_c_base(Py_TYPE(manager));
-    bool is_known = base == &PyBaseObject_Type || family_of(manager) || strncmp(base->tp_name, "_thread.", 8) == 0;
+    bool is_known = nearest_c_base(Py_TYPE(manager)) == &PyBaseObject_Type || family_of(manager) || is_of_thread_module(manager);
     return is_known ? 0 : notify(site, manager, site->name, OPAQUE_CALL);
 }
 
