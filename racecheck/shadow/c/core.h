@@ -172,7 +172,7 @@ enum TypeSort {
 };
 void describe_calls(PyObject *readers, PyObject *sort_of);
 PyObject *hide_call(Site *site, PyObject *callable, PyObject *receiver, PyObject *const *args, Py_ssize_t count);
-void after_hidden_call(PyObject *written);
+PyObject *after_hidden_call(PyObject *written);
 
 /* steps.c, lock_steps.c, stack_state.c */
 

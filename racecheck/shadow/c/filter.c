@@ -17,7 +17,11 @@ typedef struct { uint32_t thread, time; } Epoch;
 typedef struct { Epoch write, read; bool raced; } Location;
 /* An object is one location until it is split: then its attributes get their own, unless it is used as a whole.
  * That is done when a second thread comes, or sooner at a site for which that has proved too late. */
-typedef struct { Location whole, before_split; uint32_t first_thread; bool is_split, is_used_whole, may_have_raced, has_assumed_write; } Entry;
+typedef struct {
+    Location whole, before_split;
+    uint32_t first_thread;
+    bool is_split, is_used_whole, may_have_raced, has_assumed_write;
+} Entry;
 /* It `may_have_raced` with an access from before the split, whose attribute is not known. */
 typedef struct { uint64_t key; Location location; bool may_have_raced; } Attribute;
 enum Treatment { SHOWN, HIDDEN, HIDDEN_AND_SPLIT }; /* as in runtime/access_filter.py */
@@ -102,12 +106,12 @@ static inline bool is_ordered(Epoch epoch)
     return epoch.thread == current || (epoch.thread != MANY_READERS && epoch.time <= known(own_clock, epoch.thread).hard);
 }
 
-/* As FastTrack does, but that a write after unordered reads always counts as a race. */
 static inline bool races(const Location *location, bool writes)
 {
     return !is_ordered(location->write) || (writes && !is_ordered(location->read));
 }
 
+/* As FastTrack does, but that a write after unordered reads always counts as a race. */
 static inline void check(Location *location, bool writes)
 {
     location->raced |= races(location, writes);

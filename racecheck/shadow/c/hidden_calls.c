@@ -27,8 +27,10 @@ void describe_calls(PyObject *functions, PyObject *sort_of)
 /* -1 with an error. */
 static int sort_of(PyTypeObject *type, Reach *reach)
 {
-    if (type == &PyList_Type || type == &PyDict_Type || type == &PyTuple_Type || type == &PyCFunction_Type)
-        return type == &PyTuple_Type ? SORT_TUPLE : type == &PyCFunction_Type ? SORT_CALLER : SORT_CONTAINER;
+    if (type == &PyList_Type || type == &PyDict_Type)
+        return SORT_CONTAINER;
+    if (type == &PyTuple_Type || type == &PyCFunction_Type)
+        return type == &PyTuple_Type ? SORT_TUPLE : SORT_CALLER;
     if (type != reach->last_type) {
         PyObject *answer = PyObject_CallOneArg(classifier, (PyObject *)type);
         reach->last_sort = answer ? PyLong_AsLong(answer) : -1;
@@ -120,6 +122,7 @@ PyObject *hide_call(Site *site, PyObject *callable, PyObject *receiver, PyObject
     reach.is_deep = is_deep != Py_False;
     reach.sees_attributes = !is_deep || (!callable && PyUnicode_CompareWithASCIIString(site->name, "pattern") == 0);
     PyObject *owner = is_unbound ? receiver : is_bound && !is_deep ? callable : NULL;
+    /* As in `Footprints.reach`, a C function's own module is no operand. */
     owner = owner && PyCFunction_Check(owner) ? PyCFunction_GET_SELF(owner) : owner;
     owner = owner && PyModule_Check(owner) ? NULL : owner;
     bool is_left = visit_operands(&reach, owner, args, count);
@@ -135,8 +138,9 @@ PyObject *hide_call(Site *site, PyObject *callable, PyObject *receiver, PyObject
 }
 
 /* It may have called back, and written after steps of other threads. `written` begins with its site. */
-void after_hidden_call(PyObject *written)
+PyObject *after_hidden_call(PyObject *written)
 {
     for (Py_ssize_t index = 1; filtering && index < PyList_GET_SIZE(written); index++)
         hide_use((Site *)PyList_GET_ITEM(written, 0), (Use){PyList_GET_ITEM(written, index), true});
+    Py_RETURN_NONE;
 }

@@ -23,7 +23,9 @@ static bool holds_nothing(PyObject *object)
 
 bool is_namespace(PyObject *object)
 {
-    return PyType_Check(object) ? !PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_IMMUTABLETYPE) : PyModule_Check(object) || PyFunction_Check(object);
+    if (PyType_Check(object))
+        return !PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_IMMUTABLETYPE);
+    return PyModule_Check(object) || PyFunction_Check(object);
 }
 
 /* Its own steps say what it does. What `dataclass` writes only stores its arguments. */
@@ -70,12 +72,12 @@ PyObject *before_call(Site *site, PyObject *callable, PyObject *receiver, PyObje
         Py_RETURN_NONE;
     PyObject *bound = callable && PyMethod_Check(callable) ? PyMethod_GET_FUNCTION(callable) : callable;
     bound = bound && PyCFunction_Check(bound) ? PyCFunction_GET_SELF(bound) : bound;
-    bool is_in_c = callable && !PyFunction_Check(callable) && !PyMethod_Check(callable);
+    bool may_be_c = callable && !PyFunction_Check(callable) && !PyMethod_Check(callable);
     bool is_harmless = receiver ? holds_nothing(receiver) : !bound || holds_nothing(bound);
     is_harmless = is_harmless && PyUnicode_CompareWithASCIIString(site->name, "__init__") != 0;
     for (Py_ssize_t index = 0; is_harmless && index < count; index++)
-        is_harmless = holds_nothing(args[index]) && !(is_in_c && is_namespace(args[index]));
-    bool has_path = is_in_c && may_be_given_path(receiver ? receiver : bound, args, count);
+        is_harmless = holds_nothing(args[index]) && !(may_be_c && is_namespace(args[index]));
+    bool has_path = may_be_c && may_be_given_path(receiver ? receiver : bound, args, count);
     if (is_harmless && !has_path)
         Py_RETURN_NONE;
     PyObject *hidden = filtering && !has_path ? hide_call(site, callable, receiver, args, count) : NULL;
@@ -104,7 +106,7 @@ PyObject *after_call(PyObject *after, PyObject *result)
         return result;
     }
     SAVE_ERROR;
-    PyObject *done = PyList_CheckExact(after) ? after_hidden_call(after), Py_NewRef(Py_None) : PyObject_CallNoArgs(after);
+    PyObject *done = PyList_CheckExact(after) ? after_hidden_call(after) : PyObject_CallNoArgs(after);
     Py_DECREF(after);
     if (done || !result)
         RESTORE_ERROR;
