@@ -61,8 +61,9 @@ def behaviour(code, traced=False):
     try:
         with warnings.catch_warnings(action="ignore"):
             exec(code, world)
+        sys.settrace(tracer)
+        diary.write({name: value for name, value in world.items() if name != "__builtins__"})
+        return diary.entries[:]
     finally:
         sys.settrace(tracer)
-        gc.enable()
-    diary.write({name: value for name, value in world.items() if name != "__builtins__"})
-    return diary.entries[:]
+        gc.enable()  # only now, or a collection might add deaths to the diary
